@@ -1,5 +1,6 @@
 //! Adapts the schema of a custom resource for publishing in an OpenAPI document.
 
+use coracle_api::Version;
 use coracle_json::{Map, Value, json};
 
 use crate::Dialect;
@@ -7,20 +8,22 @@ use crate::Dialect;
 /// The keyword that lists the fields which a field selector may name. A kind and its list both have it.
 pub const SELECTABLE_FIELDS: &str = "x-kubernetes-selectable-fields";
 
-pub(crate) fn definition(schema: Option<Value>, metadata: &Value, dialect: Dialect) -> Value {
+pub(crate) fn definition(schema: Option<Value>, metadata: &Value, dialect: Dialect, version: Version) -> Value {
     let Some(Value::Object(mut root)) = schema else { return json!({"type": "object"}) };
     if dialect == Dialect::V2 && keeps_unknown(&root) {
         root.retain(|keyword, _| keyword == "type" || keyword == SELECTABLE_FIELDS);
     } else {
-        publish(&mut root, metadata, dialect);
+        publish(&mut root, metadata, dialect, version);
         add_object_fields(&mut root, metadata);
     }
     root.into()
 }
 
-fn publish(node: &mut Map, metadata: &Value, dialect: Dialect) {
-    node.remove("example");
-    node.remove("externalDocs");
+fn publish(node: &mut Map, metadata: &Value, dialect: Dialect, version: Version) {
+    if version.minor() < Version::V1_36.minor() {
+        node.remove("example");
+        node.remove("externalDocs");
+    }
     if dialect == Dialect::V2 {
         loosen_for_v2(node);
     } else if is_set(node, "x-kubernetes-int-or-string") {
@@ -28,12 +31,12 @@ fn publish(node: &mut Map, metadata: &Value, dialect: Dialect) {
     }
     for (keyword, value) in node.iter_mut() {
         match (keyword.as_str(), value) {
-            ("items" | "additionalProperties", Value::Object(child)) => publish(child, metadata, dialect),
+            ("items" | "additionalProperties", Value::Object(child)) => publish(child, metadata, dialect, version),
             ("properties", Value::Object(children)) => {
                 children
                     .values_mut()
                     .filter_map(Value::as_object_mut)
-                    .for_each(|child| publish(child, metadata, dialect));
+                    .for_each(|child| publish(child, metadata, dialect, version));
             }
             _ => {}
         }

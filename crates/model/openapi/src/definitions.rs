@@ -30,6 +30,12 @@ pub(crate) struct Definitions {
     named: Map,
 }
 
+/// Returns the definitions of a finished v2 or v3 document.
+pub(crate) fn all_mut(document: &mut Value) -> Option<&mut Map> {
+    let pointer = if document.get("components").is_some() { &["components", "schemas"][..] } else { &["definitions"] };
+    pointer.iter().try_fold(document, |value, key| value.get_mut(key))?.as_object_mut()
+}
+
 /// Returns whether the kind is a review or a Binding, which is answered and never stored.
 fn is_create_only(kind: &Kind) -> bool {
     !kind.custom && (kind.name.ends_with("Review") || kind.name == "Binding")
@@ -60,7 +66,7 @@ impl Definitions {
             _ => {
                 let package: Vec<&str> = group.rsplit('.').chain([version]).collect();
                 let metadata = self.dialect.property(self.schema(builtin::object_meta()));
-                (package.join("."), custom::definition(custom_schema(kind), &metadata, self.dialect))
+                (package.join("."), custom::definition(custom_schema(kind), &metadata, self.dialect, self.version))
             }
         };
         let gvk = |name: &str| json!({"group": group, "version": version, "kind": name});

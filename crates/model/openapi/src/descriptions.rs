@@ -3,7 +3,7 @@
 use coracle_api::Version;
 use coracle_json::Value;
 
-use crate::definitions::GVK;
+use crate::definitions::{GVK, all_mut};
 
 /// Any kind says the same about the fields that all kinds have.
 const ANY_KIND: &str = "io.k8s.api.core.v1.Pod";
@@ -15,11 +15,7 @@ const ANY_KIND: &str = "io.k8s.api.core.v1.Pod";
 /// `1.36/io.k8s.api.core.v1.PodSpec`.
 pub fn add_descriptions(document: &mut Value, version: Version, descriptions: &str) {
     let descriptions: Value = serde_json::from_str(descriptions).unwrap_or_default();
-    let definitions = match document.get_mut("components") {
-        Some(components) => components.get_mut("schemas"),
-        None => document.get_mut("definitions"),
-    };
-    for (name, definition) in definitions.and_then(Value::as_object_mut).into_iter().flat_map(|all| all.iter_mut()) {
+    for (name, definition) in all_mut(document).into_iter().flat_map(|all| all.iter_mut()) {
         let of_version = descriptions.get(format!("{version}/{}", name.as_str()).as_str());
         let texts = of_version.unwrap_or(&descriptions[name.as_str()]);
         let kind = definition[GVK][0]["kind"].as_str().map(str::to_owned);

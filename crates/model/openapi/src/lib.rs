@@ -9,6 +9,7 @@
 mod custom;
 mod definitions;
 mod descriptions;
+mod enums;
 mod gnostic;
 mod paths;
 #[cfg(test)]
@@ -21,6 +22,7 @@ use coracle_kinds::Kind;
 pub use self::custom::SELECTABLE_FIELDS;
 use self::definitions::Definitions;
 pub use self::descriptions::add_descriptions;
+pub use self::enums::add_enum_values;
 pub use self::gnostic::v2_protobuf;
 
 #[derive(Clone, Copy, PartialEq, Eq)]

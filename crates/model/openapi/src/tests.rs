@@ -54,7 +54,7 @@ fn kinds() -> [Kind; 2] {
 fn widget_schema(_: &Kind) -> Option<Value> {
     Some(json!({"type": "object", "required": ["maybe", "size"], "properties": {
         "maybe": {"type": "string", "nullable": true},
-        "size": {"type": "integer", "default": 1, "maximum": 9},
+        "size": {"type": "integer", "default": 1, "maximum": 9, "example": 3},
     }}))
 }
 
@@ -93,6 +93,22 @@ fn version_2_lets_a_nullable_field_be_anything() {
     assert_eq!(widget["required"], json!(["size"]));
     assert_eq!(widget["properties"]["maybe"], json!({}));
     assert_eq!(widget["properties"]["kind"], json!({"type": "string"}));
+}
+
+#[test]
+fn enums_and_examples_follow_the_version() {
+    for (version, operators, example) in [
+        (Version::V1_34, json!(["Equal", "Exists"]), Value::Null),
+        (Version::V1_36, json!(["Equal", "Exists", "Gt", "Lt"]), json!(3)),
+    ] {
+        let mut document = group_version_v3(version, &kinds(), &widget_schema);
+        add_enum_values(&mut document, version);
+        let property = |name: &str, field: &str| document["components"]["schemas"][name]["properties"][field].clone();
+        assert_eq!(property("io.k8s.api.core.v1.Toleration", "operator")["enum"], operators);
+        let modes = property("io.k8s.api.core.v1.PersistentVolumeClaimSpec", "accessModes");
+        assert_eq!(modes["items"]["enum"][0], "ReadOnlyMany");
+        assert_eq!(property("com.example.v1.Widget", "size")["example"], example);
+    }
 }
 
 #[test]

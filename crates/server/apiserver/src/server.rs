@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::{fs, io};
 
 use anyhow::Context;
-use coracle_api::{Clock, Jump, Profile, Time};
+use coracle_api::{Clock, Gate, Jump, Profile, Time};
 use coracle_kubeconfig::Kubeconfig;
 use coracle_metrics::Metrics;
 use coracle_registry::attributes::{Identity, User};
@@ -20,7 +20,7 @@ use coracle_registry::request::Interceptor;
 use coracle_registry::storage::{self, State};
 use coracle_registry::{Registry, RegistryConfig, RegistryDependencies};
 use coracle_store::Store;
-use futures::future::BoxFuture;
+use futures::future::{BoxFuture, OptionFuture};
 use http::{Request, Response};
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
@@ -90,6 +90,7 @@ impl Server {
 
         let mut replica = None;
         let mut folder_lock = None;
+        let mut has_unsaved_credentials = false;
         let shared = replication::join(&mut config, socket.local_addr()?).await?;
         let (store, credentials) = if let Some((store, credentials, joined)) = shared {
             replica = Some(joined);
@@ -106,7 +107,9 @@ impl Server {
             let summarise = summariser(Profile::default());
             // Open the store first, so that no credentials are written into a folder that the store rejects.
             let store = storage.open(&config.dir.join(folder::DATA), Default::default(), &summarise)?;
-            (store, Credentials::open(&config.dir)?)
+            let saved = Credentials::read(&config.dir)?;
+            has_unsaved_credentials = saved.is_none();
+            (store, saved.map_or_else(Credentials::generate, Ok)?)
         };
         let profile = config.profile.resolve(upgrade::stored_version(&store)?)?;
         let catalog = Catalog::builtin(profile);
@@ -131,11 +134,7 @@ impl Server {
         let registry = Arc::new(Registry::new(registry_config, dependencies)?);
         upgrade::refuse_downgrade(&registry)?;
         dialer.read_from(registry.reader().clone());
-        if replica.is_none() && !config.memory {
-            // Store the clock offset, so that the next start does not have to read every object to find it.
-            drop(storage::clock::jump_to(registry.storage(), &clock, clock.offset()).await?);
-        }
-        let tls = tls::configure(&credentials, &config)?;
+        let tls = tls::configure(&credentials, &config, profile)?;
         let trusted_certificates = tls::trusted_certificates(&credentials, &config)?;
         let mut tasks = JoinSet::new();
         let advertised = AdvertisedAddress::new(&config);
@@ -144,11 +143,22 @@ impl Server {
                 Some(replication::start(&registry, replica, credentials.authority(), advertised, &mut tasks).await?)
             }
             None => {
-                start_controllers(&registry, advertised, &mut tasks).await?;
+                // These all wait for the disk, so they run together.
+                let (saved, stored, started) = tokio::join!(
+                    OptionFuture::from(has_unsaved_credentials.then(|| save_credentials(&credentials, &config))),
+                    OptionFuture::from((!config.memory).then(|| store_clock(&registry))),
+                    start_controllers(&registry, advertised, &mut tasks),
+                );
+                saved.transpose().and(stored.transpose()).and(started)?;
                 None
             }
         };
-        let client = ExtensionClient { dialer: dialer.clone(), front_proxy, closing: node_streams.closing.clone() };
+        let client = ExtensionClient {
+            dialer: dialer.clone(),
+            front_proxy,
+            sends_uid: profile.has(Gate::RemoteRequestHeaderUID),
+            closing: node_streams.closing.clone(),
+        };
         let aggregator = Arc::new(Aggregator::new(registry.clone(), client));
         tasks.spawn(aggregator.clone().run(replica));
         let state = Arc::new(ServerState {
@@ -320,6 +330,17 @@ impl Server {
         self.registry().storage().close().await;
         self.folder_lock.lock().take();
     }
+}
+
+async fn save_credentials(credentials: &Credentials, config: &Config) -> anyhow::Result<()> {
+    let (credentials, dir) = (credentials.clone(), config.dir.clone());
+    tokio::task::spawn_blocking(move || credentials.save(&dir)).await?
+}
+
+/// Stores the clock's offset, so that the next start does not have to read every object to find it.
+async fn store_clock(registry: &Registry) -> anyhow::Result<()> {
+    let clock = registry.clock();
+    storage::clock::jump_to(registry.storage(), clock, clock.offset()).await.map(drop)
 }
 
 /// Creates the built-in objects, and starts the background work of a server that has its store to itself.

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use coracle_api::{Clock, Result};
+use coracle_api::{Clock, Gate, Profile, Result};
 use coracle_registry::authn::ClientCertificate;
 use coracle_registry::x509::{self, Roots};
 use parking_lot::Mutex;
@@ -98,6 +98,8 @@ pub(crate) struct Tls {
     /// The cluster's own authority, which signs for CertificateSigningRequests.
     own_roots: Arc<Roots>,
     token_key: hmac::Key,
+    /// Whether a client certificate can give its user a uid.
+    reads_uid: bool,
 }
 
 impl Tls {
@@ -114,14 +116,16 @@ impl Tls {
     fn verify_client(&self, chain: &[CertificateDer]) -> Option<ClientCertificate> {
         let is_own = signer::has_own_serial_number(&self.token_key, chain.first()?);
         match if is_own { Some(&self.own_roots) } else { self.client_roots.as_ref() } {
-            Some(roots) => ClientCertificate::verify(chain, roots, Clock::system().now().unix_seconds()),
+            Some(roots) => {
+                ClientCertificate::verify(chain, roots, Clock::system().now().unix_seconds(), self.reads_uid)
+            }
             None => Some(ClientCertificate::Rejected),
         }
     }
 }
 
 /// Builds the TLS settings from the flags, issuing a certificate unless they name one.
-pub(crate) fn configure(credentials: &Credentials, config: &Config) -> anyhow::Result<Tls> {
+pub(crate) fn configure(credentials: &Credentials, config: &Config, profile: Profile) -> anyhow::Result<Tls> {
     let client_roots = config.client_ca_file.as_deref().map(client_roots).transpose()?;
     let own_roots = Roots::from_pem(credentials.authority().as_bytes()).map(Arc::new);
     let own_roots = own_roots.context("the credentials hold no certificate authority")?;
@@ -139,7 +143,13 @@ pub(crate) fn configure(credentials: &Credentials, config: &Config) -> anyhow::R
         .with_cert_resolver(Arc::new(SingleCertAndKey::from(certificate(credentials, config)?)));
     tls.ignore_client_order = true;
     tls.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
-    Ok(Tls { acceptor: Arc::new(tls).into(), client_roots, own_roots, token_key: credentials.token_key() })
+    Ok(Tls {
+        acceptor: Arc::new(tls).into(),
+        client_roots,
+        own_roots,
+        token_key: credentials.token_key(),
+        reads_uid: profile.has(Gate::AllowParsingUserUIDFromCertAuth),
+    })
 }
 
 fn client_roots(file: &Path) -> anyhow::Result<Arc<Roots>> {

@@ -26,6 +26,8 @@ const MAX_DOCUMENT_BYTES: usize = 64 << 20;
 pub(crate) struct ExtensionClient {
     pub(crate) dialer: Arc<Dialer>,
     pub(crate) front_proxy: FrontProxy,
+    /// Whether the gate `RemoteRequestHeaderUID` is on.
+    pub(crate) sends_uid: bool,
     /// This is cancelled when the server stops.
     pub(crate) closing: CancellationToken,
 }
@@ -45,7 +47,7 @@ impl ExtensionClient {
         let port = service_port(service);
         let host = port.host();
         request.headers_mut().insert(HOST, format!("{host}:{}", port.port).parse()?);
-        front_proxy::set_user(request.headers_mut(), user)?;
+        front_proxy::set_user(request.headers_mut(), user, self.sends_uid)?;
         let connection = self.dialer.connect_service(&port).await?;
         let mut tls = service.ca_bundle.as_deref().map_or_else(trust::unverified_tls, trust::tls)?;
         tls.client_auth_cert_resolver = self.front_proxy.client_certificate()?;

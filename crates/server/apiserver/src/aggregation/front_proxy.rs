@@ -73,11 +73,11 @@ impl FrontProxy {
 }
 
 /// Names `user` in the headers, in place of whatever the client has claimed there.
-pub(super) fn set_user(headers: &mut HeaderMap, user: &User) -> anyhow::Result<()> {
+pub(super) fn set_user(headers: &mut HeaderMap, user: &User, sends_uid: bool) -> anyhow::Result<()> {
     remove_headers(headers, "x-remote-");
     let value = |text: &String| HeaderValue::from_bytes(text.as_bytes());
     headers.insert("x-remote-user", value(&user.name)?);
-    if !user.uid.is_empty() {
+    if sends_uid && !user.uid.is_empty() {
         headers.insert("x-remote-uid", value(&user.uid)?);
     }
     for group in &user.groups {

@@ -1,7 +1,7 @@
 //! The discovery endpoints: the server's version, its OpenID documents, its metrics, and the resources that it serves.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use coracle_api::{ResourceId, Result, Version};
+use coracle_api::{Gate, Profile, ResourceId, Result, Version};
 use coracle_json::{Value, json};
 use coracle_kinds::{Kind, Subresource};
 use coracle_metrics::Metrics;
@@ -66,14 +66,14 @@ pub(super) fn handle(call: &RestRequest, path: &[&str]) -> Result<Option<Reply>>
             group
         }),
         ["api", version] => {
-            let mut list = resource_list(&kinds, "", version).ok_or_else(no_such_route)?;
+            let mut list = resource_list(call.registry.profile(), &kinds, "", version).ok_or_else(no_such_route)?;
             list.as_object_mut().map(|fields| fields.remove("apiVersion"));
             Some(list)
         }
         ["apis", group, version] if kinds.has_builtin_group(group) => {
-            Some(resource_list(&kinds, group, version).ok_or_else(no_such_route)?)
+            Some(resource_list(call.registry.profile(), &kinds, group, version).ok_or_else(no_such_route)?)
         }
-        ["apis", group, version] => resource_list(&kinds, group, version),
+        ["apis", group, version] => resource_list(call.registry.profile(), &kinds, group, version),
         _ => None,
     };
     document.map(|document| Ok(Reply::value(&document, accepted?))).transpose()
@@ -163,7 +163,7 @@ fn storage_version_hash(stored: &Kind) -> String {
 }
 
 /// Builds the APIResourceList of a group version, or returns `None` if it is not served.
-fn resource_list(kinds: &Kinds, group: &str, version: &str) -> Option<Value> {
+fn resource_list(profile: Profile, kinds: &Kinds, group: &str, version: &str) -> Option<Value> {
     let found = kinds.in_version(group, version);
     let mut resources = Vec::new();
     for info in &found {
@@ -182,7 +182,7 @@ fn resource_list(kinds: &Kinds, group: &str, version: &str) -> Option<Value> {
                 entry["group"] = json!(group);
                 entry["version"] = json!(version);
             }
-            if subresource.is_none() && info.is_stored {
+            if subresource.is_none() && info.is_stored && profile.has(Gate::StorageVersionHash) {
                 entry["storageVersionHash"] = storage_version_hash(&info.stored).into();
             }
             resources.push(entry);

@@ -5,7 +5,7 @@ mod extensions;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use coracle_api::{Result, Status, Version};
+use coracle_api::{Gate, Profile, Result, Status};
 use coracle_json::{Map, Value, json};
 use coracle_kinds::{Kind, ValueExt};
 use coracle_registry::attributes::User;
@@ -60,7 +60,7 @@ pub(super) async fn handle(call: &RestRequest<'_>, user: &User, path: &[&str]) -
         Document::V2Protobuf => V2_PROTOBUF,
         _ => accept::choose(call.header(ACCEPT), &[JSON])?,
     };
-    let release = call.registry.profile().version();
+    let profile = call.registry.profile();
     let descriptions = call.state.descriptions.map(|texts| texts());
     let remote = match document {
         Document::V3 { .. } => Vec::new(),
@@ -69,9 +69,9 @@ pub(super) async fn handle(call: &RestRequest<'_>, user: &User, path: &[&str]) -
     // An extension server's document can change at any time, so a document that includes one is not cached.
     let build = move || {
         if remote.is_empty() {
-            get_or_build(release, &kinds, &document, descriptions)
+            get_or_build(profile, &kinds, &document, descriptions)
         } else {
-            build(release, &kinds, &document, descriptions, &remote)
+            build(profile, &kinds, &document, descriptions, &remote)
         }
     };
     let bytes = tokio::task::spawn_blocking(build).await.map_err(Status::internal)?;
@@ -89,12 +89,12 @@ fn index(kinds: &Kinds) -> Value {
 }
 
 /// Returns a document, which is built once for each snapshot of the catalog.
-fn get_or_build(release: Version, kinds: &Arc<Kinds>, document: &Document, descriptions: Option<&str>) -> Bytes {
+fn get_or_build(profile: Profile, kinds: &Arc<Kinds>, document: &Document, descriptions: Option<&str>) -> Bytes {
     kinds
         .documents
         .lock()
         .entry(format!("{document:?}"))
-        .or_insert_with(|| build(release, kinds, document, descriptions, &[]))
+        .or_insert_with(|| build(profile, kinds, document, descriptions, &[]))
         .clone()
 }
 
@@ -112,13 +112,17 @@ fn custom_schema(info: &ResourceInfo) -> Option<Value> {
 }
 
 fn build(
-    release: Version,
+    profile: Profile,
     kinds: &Kinds,
     document: &Document,
     descriptions: Option<&str>,
     remote: &[extensions::RemoteDocument],
 ) -> Bytes {
-    let with_descriptions = |mut built: Value| {
+    let release = profile.version();
+    let complete = |mut built: Value| {
+        if profile.has(Gate::OpenAPIEnums) {
+            coracle_openapi::add_enum_values(&mut built, release);
+        }
         descriptions.inspect(|descriptions| coracle_openapi::add_descriptions(&mut built, release, descriptions));
         built
     };
@@ -130,11 +134,11 @@ fn build(
         merged
     };
     match document {
-        Document::V2 => with_descriptions(v2()).to_string().into(),
-        Document::V2Protobuf => coracle_openapi::v2_protobuf(&with_descriptions(v2())).into(),
+        Document::V2 => complete(v2()).to_string().into(),
+        Document::V2Protobuf => coracle_openapi::v2_protobuf(&complete(v2())).into(),
         Document::V3 { group, version } => {
             let described: Vec<Kind> = kinds.in_version(group, version).iter().map(|info| info.kind.clone()).collect();
-            with_descriptions(coracle_openapi::group_version_v3(release, &described, &schema)).to_string().into()
+            complete(coracle_openapi::group_version_v3(release, &described, &schema)).to_string().into()
         }
     }
 }

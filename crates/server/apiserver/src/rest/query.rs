@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-use coracle_api::{Cause, ObjectKey, Result, Revision, Status};
+use coracle_api::{Cause, Gate, ObjectKey, Profile, Result, Revision, Status};
 use coracle_registry::attributes::{DeleteOptions, FieldValidation, Selection, WriteOptions};
 use coracle_registry::request::WatchStart;
 use coracle_registry::verbs::{Version, WatchOptions};
@@ -140,11 +140,15 @@ impl Query {
     }
 
     /// Returns the validated options of a watch.
-    pub(super) fn watch_options(&self) -> Result<WatchOptions> {
+    pub(super) fn watch_options(&self, profile: Profile) -> Result<WatchOptions> {
         let initial_events = self.flag("sendInitialEvents");
         let mut causes = self.validate_version_match(&["NotOlderThan"]);
         if initial_events.is_some() && self.text(VERSION_MATCH) != "NotOlderThan" {
             causes.push(Cause::forbidden(VERSION_MATCH, "must be NotOlderThan when sendInitialEvents is given"));
+        }
+        if initial_events.is_some() && !profile.has(Gate::WatchList) {
+            let why = "sendInitialEvents is forbidden for watch unless the WatchList feature gate is enabled";
+            causes.push(Cause::forbidden("sendInitialEvents", why));
         }
         if initial_events.is_none() && !self.text(VERSION_MATCH).is_empty() {
             causes.push(Cause::forbidden(VERSION_MATCH, "a watch takes it only with sendInitialEvents"));

@@ -32,7 +32,7 @@ pub(super) fn handle(
         Encoding::Protobuf => true,
         Encoding::Yaml => return Err(accept::not_acceptable()),
     };
-    let options = call.query.watch_options()?;
+    let options = call.query.watch_options(call.registry.profile())?;
     let sends_initial = call.query.flag("sendInitialEvents") == Some(true);
     if sends_initial {
         call.registry.require_reached(call.query.revision()?.unwrap_or_default())?;

@@ -24,13 +24,13 @@ pub enum ClientCertificate {
 
 impl ClientCertificate {
     /// Verifies a chain at the Unix time `now`. Returns `None` if the chain is empty, or is valid but has no common
-    /// name.
-    pub fn verify(chain: &[CertificateDer], roots: &Roots, now: i64) -> Option<Self> {
+    /// name. Without `reads_uid`, a uid in the certificate is ignored.
+    pub fn verify(chain: &[CertificateDer], roots: &Roots, now: i64, reads_uid: bool) -> Option<Self> {
         let (leaf, intermediates) = chain.split_first()?;
         let verify = || {
             let leaf = x509::parse(leaf)?;
             let expiry = roots.verify(&leaf, intermediates, Usage::Client, now)?;
-            anyhow::Ok(user(&leaf)?.map(|user| Self::Verified { user: Arc::new(user), expiry }))
+            anyhow::Ok(user(&leaf, reads_uid)?.map(|user| Self::Verified { user: Arc::new(user), expiry }))
         };
         verify().unwrap_or_else(|error| {
             tracing::debug!("a client certificate is not accepted: {error:#}");
@@ -40,14 +40,14 @@ impl ClientCertificate {
 }
 
 /// Reads the user from a certificate's subject. The common name is the user name, and the organizations are the groups.
-fn user(certificate: &X509Certificate) -> anyhow::Result<Option<User>> {
+fn user(certificate: &X509Certificate, reads_uid: bool) -> anyhow::Result<Option<User>> {
     let subject = certificate.subject();
     let name = subject.iter_common_name().flat_map(AttributeTypeAndValue::as_str).last();
     let Some(name) = name.filter(|name| !name.is_empty()) else { return Ok(None) };
     let groups: Vec<&str> = subject.iter_organization().flat_map(AttributeTypeAndValue::as_str).collect();
     let mut user = User::new(name, &groups);
     // Kubernetes defines this attribute for a user's uid.
-    match subject.iter_by_oid(&oid!(1.3.6.1.4.1.57683.2)).collect::<Vec<_>>()[..] {
+    match subject.iter_by_oid(&oid!(1.3.6.1.4.1.57683.2)).filter(|_| reads_uid).collect::<Vec<_>>()[..] {
         [] => {}
         [uid] => user.uid = uid.as_str().ok().filter(|uid| !uid.is_empty()).context("its uid is not text")?.to_owned(),
         _ => bail!("it has more than one uid"),

@@ -1,6 +1,6 @@
 //! Issues the service-account token that a TokenRequest asks for.
 
-use coracle_api::{Cause, ObjectKey, ResourceId, Result, Status};
+use coracle_api::{Cause, Gate, ObjectKey, Profile, ResourceId, Result, Status};
 use coracle_json::{Value, json};
 use coracle_kinds::ValueExt;
 
@@ -19,9 +19,17 @@ const MOUNTED_LIFETIME: i64 = 3607;
 const EXTENDED_LIFETIME: i64 = 365 * 24 * 3600;
 
 /// Checks the request, and fills in the account's name and uid and the audiences.
-pub(crate) fn prepare(authenticator: &Authenticator, key: &ObjectKey, body: &mut Value) -> Result<()> {
+pub(crate) fn prepare(
+    authenticator: &Authenticator,
+    profile: Profile,
+    key: &ObjectKey,
+    body: &mut Value,
+) -> Result<()> {
     let account = get_referenced_object(authenticator, "serviceaccounts", key)?;
-    if !body.uid().is_empty() && body.uid() != account.uid() {
+    if profile.has(Gate::TokenRequestServiceAccountUIDValidation)
+        && !body.uid().is_empty()
+        && body.uid() != account.uid()
+    {
         let resource = ResourceId::new(GROUP, "v1", "TokenRequest");
         return Err(Status::conflict(&resource, &key.name, "the service account does not have the uid in metadata"));
     }

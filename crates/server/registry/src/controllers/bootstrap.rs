@@ -3,16 +3,14 @@
 
 pub mod upgrade;
 
-use std::sync::{Arc, OnceLock};
-
-use coracle_api::{Profile, ResourceId, Result, Status};
+use coracle_api::{Gate, Profile, ResourceId, Result, Status};
 use coracle_json::{Value, json};
-use coracle_objects::network::{IP_ADDRESSES, ServiceCIDR};
-use coracle_objects::{IpRanges, Resource};
+use coracle_objects::IpRanges;
 use coracle_store::{Change, Content, Record, Write};
-use futures::future::try_join_all;
+use futures::future::{try_join, try_join_all, try_join3};
+use parking_lot::Mutex;
 
-use super::kubernetes_service::{self, Endpoint};
+use super::kubernetes_service::{self, ENDPOINTS, Endpoint, SLICES};
 use super::local_api_services;
 use crate::attributes::{Target, Verb, WriteOptions};
 use crate::authz;
@@ -25,39 +23,35 @@ use crate::storage::Reader;
 pub const FRONT_PROXY_NAME: &str = "front-proxy-client";
 /// The ConfigMap in `kube-system` from which other servers learn how to authenticate the cluster's users.
 pub const AUTHENTICATION_CONFIG_MAP: &str = "extension-apiserver-authentication";
+const CONFIG_MAPS: ResourceId = ResourceId::of("", "v1", "configmaps");
 
-/// The default roles, bindings and APIServices as this process's first in-memory server stored them, with the roles
-/// plain and aggregated. They are most of the work of a start, so later in-memory servers share these bytes, uids and
-/// times included.
-static SHARED_OBJECTS: [OnceLock<Vec<Write>>; 2] = [const { OnceLock::new() }; 2];
+/// The objects that are the same in every new cluster, as this process's first in-memory server stored them. They are
+/// most of the work of a start, so later in-memory servers share these bytes, uids and times included.
+static SHARED_OBJECTS: Mutex<Vec<(SharingKey, Vec<Write>)>> = Mutex::new(Vec::new());
 
-/// The same for the PriorityClasses, the default ServiceCIDR and its first IPAddress, with the ranges that they are for.
-static SHARED_FOR_RANGES: OnceLock<(IpRanges, Vec<Write>)> = OnceLock::new();
+/// What the shared objects depend on: whether the roles are aggregated, and the ranges for Services.
+type SharingKey = (bool, IpRanges);
 
 /// Creates the objects that are missing. Independent writes run concurrently, so that they share a commit.
 pub async fn run(registry: &Registry, endpoint: Endpoint) -> Result<()> {
     upgrade::run(registry).await?;
-    let ranges = registry.config().service_cluster_ip_range;
-    if let Some((_, writes)) =
-        SHARED_FOR_RANGES.get().filter(|(shared, _)| shares_objects(registry) && *shared == ranges)
-    {
-        registry.storage().create_together(writes.clone()).await?;
-    }
-    ensure_namespaces_and_priority_classes(registry).await?;
-    futures::future::try_join3(
-        publish_authentication_info(registry),
-        ensure_roles_and_api_services(registry),
-        kubernetes_service::ensure(registry, endpoint),
-    )
-    .await?;
-    if shares_objects(registry) {
-        SHARED_FOR_RANGES.get_or_init(|| {
-            let collections = [PRIORITY_CLASSES, ServiceCIDR::RESOURCE, IP_ADDRESSES].map(|each| each.to_string());
-            let writes = collections.iter().flat_map(|collection| {
-                registry.reader().all(collection, None).into_iter().map(move |record| copy_of(collection, &record))
-            });
-            (ranges, writes.collect())
-        });
+    let sharing_key = sharing_key(registry);
+    let shared = SHARED_OBJECTS.lock().iter().find(|(key, _)| Some(*key) == sharing_key).map(|(_, all)| all.clone());
+    let is_copied = shared.is_some();
+    let defaults = match shared {
+        Some(writes) => registry.storage().create_together(writes).await.map(|()| Vec::new())?,
+        None => default_objects(registry),
+    };
+    let (cluster_scoped, namespaced) = defaults.into_iter().partition(is_cluster_scoped);
+    let in_namespaces = async {
+        ensure_all(registry, namespaces()).await?;
+        let authentication = publish_authentication_info(registry);
+        try_join3(authentication, ensure_all(registry, namespaced), kubernetes_service::ensure(registry, endpoint))
+            .await
+    };
+    try_join(in_namespaces, ensure_all(registry, cluster_scoped)).await?;
+    if let Some(key) = sharing_key.filter(|_| !is_copied) {
+        share_objects(registry, key);
     }
     Ok(())
 }
@@ -65,9 +59,8 @@ pub async fn run(registry: &Registry, endpoint: Endpoint) -> Result<()> {
 /// Like [`run`], but creates the Service last, so that another server can detect completion with [`has_run`].
 pub async fn run_in_order(registry: &Registry, endpoint: Endpoint) -> Result<()> {
     upgrade::run(registry).await?;
-    ensure_namespaces_and_priority_classes(registry).await?;
-    publish_authentication_info(registry).await?;
-    ensure_roles_and_api_services(registry).await?;
+    ensure_all(registry, namespaces()).await?;
+    try_join(publish_authentication_info(registry), ensure_all(registry, default_objects(registry))).await?;
     kubernetes_service::ensure(registry, endpoint).await
 }
 
@@ -76,24 +69,46 @@ pub fn has_run(reader: &Reader) -> bool {
     reader.changed_at(&SERVICES.to_string()).0 > 0
 }
 
-/// Whether this server takes its objects from, or gives them to, the others in this process. They depend on the profile.
-fn shares_objects(registry: &Registry) -> bool {
-    registry.config().is_ephemeral && registry.profile() == Profile::default()
+/// Returns `None` unless this server takes its objects from, or gives them to, the others in this process.
+fn sharing_key(registry: &Registry) -> Option<SharingKey> {
+    let config = registry.config();
+    let shares = config.is_ephemeral && registry.profile() == Profile::default();
+    shares.then_some((config.aggregates_roles, config.service_cluster_ip_range))
 }
 
-async fn ensure_namespaces_and_priority_classes(registry: &Registry) -> Result<()> {
-    let namespaces = ["default", "kube-system", "kube-public", "kube-node-lease"];
-    let namespaces = namespaces.map(|name| (NAMESPACES, json!({"metadata": {"name": name}})));
+/// Keeps a new store's objects for later servers, except those that differ between two clusters.
+fn share_objects(registry: &Registry, key: SharingKey) {
+    let mut shared = SHARED_OBJECTS.lock();
+    if shared.iter().all(|(other, _)| *other != key) {
+        let own = [NAMESPACES, CONFIG_MAPS, SERVICES, ENDPOINTS, SLICES].map(|it| it.to_string());
+        let objects = registry.reader().dump().objects.into_iter();
+        let objects = objects.filter(|(collection, _)| own.iter().all(|it| **it != **collection));
+        shared.push((key, objects.map(|(collection, record)| copy_of(&collection, &record)).collect()));
+    }
+}
+
+fn namespaces() -> Vec<(ResourceId, Value)> {
+    let names = ["default", "kube-system", "kube-public", "kube-node-lease"];
+    names.map(|name| (NAMESPACES, json!({"metadata": {"name": name}}))).into()
+}
+
+/// Returns the system PriorityClasses, the default roles and bindings, and the built-in groups' APIServices.
+fn default_objects(registry: &Registry) -> Vec<(ResourceId, Value)> {
     let classes = [
         ("system-cluster-critical", 2_000_000_000, "For pods that the cluster cannot do without."),
         ("system-node-critical", 2_000_001_000, "For pods that their node cannot do without."),
     ];
-    let classes = classes.map(|(name, value, description)| {
+    let mut objects = Vec::from(classes.map(|(name, value, description)| {
         (PRIORITY_CLASSES, json!({"metadata": {"name": name}, "value": value, "description": description}))
-    });
-    try_join_all(namespaces.into_iter().chain(classes).map(|(resource, object)| ensure(registry, resource, object)))
-        .await
-        .map(drop)
+    }));
+    let config = registry.config();
+    objects.extend(authz::default_objects(config.profile, config.is_ephemeral && config.aggregates_roles));
+    objects.extend(local_api_services::built_in(&registry.catalog().snapshot()));
+    objects
+}
+
+fn is_cluster_scoped((_, object): &(ResourceId, Value)) -> bool {
+    object.key().namespace.is_empty()
 }
 
 /// Publishes what another server needs in order to authenticate the cluster's users, whether they call it themselves
@@ -108,38 +123,23 @@ async fn publish_authentication_info(registry: &Registry) -> Result<()> {
         client_authorities = pem::encode_many(&certificates).replace("\r\n\r\n", "\n").replace('\r', "");
     }
     client_authorities.push_str(&config.cluster_ca);
-    let data = json!({
+    let mut data = json!({
         "client-ca-file": client_authorities,
         "requestheader-allowed-names": format!("[{FRONT_PROXY_NAME:?}]"),
         "requestheader-client-ca-file": config.front_proxy_ca,
         "requestheader-extra-headers-prefix": r#"["X-Remote-Extra-"]"#,
         "requestheader-group-headers": r#"["X-Remote-Group"]"#,
-        "requestheader-uid-headers": r#"["X-Remote-Uid"]"#,
         "requestheader-username-headers": r#"["X-Remote-User"]"#,
     });
+    if config.profile.has(Gate::RemoteRequestHeaderUID) {
+        data["requestheader-uid-headers"] = r#"["X-Remote-Uid"]"#.into();
+    }
     let metadata = json!({"name": AUTHENTICATION_CONFIG_MAP, "namespace": "kube-system"});
-    ensure(registry, ResourceId::of("", "v1", "configmaps"), json!({"metadata": metadata, "data": data})).await
+    ensure(registry, CONFIG_MAPS, json!({"metadata": metadata, "data": data})).await
 }
 
-async fn ensure_roles_and_api_services(registry: &Registry) -> Result<()> {
-    let config = registry.config();
-    let aggregated = config.is_ephemeral && config.aggregates_roles;
-    let shared = &SHARED_OBJECTS[usize::from(aggregated)];
-    if let Some(writes) = shared.get().filter(|_| shares_objects(registry)) {
-        return registry.storage().create_together(writes.clone()).await;
-    }
-    let mut objects = authz::default_objects(config.profile, aggregated);
-    objects.extend(local_api_services::built_in(&registry.catalog().snapshot()));
-    let keys: Vec<_> =
-        objects.iter().map(|(resource, object)| (Arc::from(resource.to_string()), object.key())).collect();
-    try_join_all(objects.into_iter().map(|(resource, object)| ensure(registry, resource, object))).await?;
-    if shares_objects(registry) {
-        let writes = keys.into_iter().filter_map(|(collection, key): (Arc<str>, _)| {
-            registry.reader().get(&collection, &key).map(|record| copy_of(&collection, &record))
-        });
-        shared.get_or_init(|| writes.collect());
-    }
-    Ok(())
+async fn ensure_all(registry: &Registry, objects: Vec<(ResourceId, Value)>) -> Result<()> {
+    try_join_all(objects.into_iter().map(|(resource, object)| ensure(registry, resource, object))).await.map(drop)
 }
 
 /// Returns the write that creates the same record in another store.

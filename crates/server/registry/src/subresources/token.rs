@@ -31,7 +31,7 @@ impl Handler for TokenHandler {
                 body["spec"]["expirationSeconds"] = DEFAULT_LIFETIME_SECONDS.into();
             }
             pipeline.admission.mutate(&attributes, &mut body).await?;
-            token_request::prepare(&pipeline.authenticator, &request.key, &mut body)?;
+            token_request::prepare(&pipeline.authenticator, pipeline.profile, &request.key, &mut body)?;
             pipeline.admission.validate(&attributes, Some(&body)).await?;
             token_request::issue(&pipeline.authenticator, request, &mut body)?;
             Ok(Created::Object(Object::of(&body)))

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use coracle_api::{Result, Status};
+use coracle_api::{Gate, Result, Status};
 use coracle_json::{Value, json};
 use coracle_kinds::{Subresource, ValueExt};
 use coracle_proto::v1::session_request::Purpose;
@@ -62,7 +62,9 @@ pub(super) async fn handle(call: &RestRequest<'_>, request: &Request) -> Result<
     let target_pod = TargetPod::find(call, request).await?;
     let container = target_pod.container(options.text("container"))?;
     let [stdin, stdout, stderr, tty] = ["stdin", "stdout", "stderr", "tty"].map(|name| options[name] == true);
-    let handshake = Handshake::new(call, WEBSOCKET_PROTOCOLS, SPDY_PROTOCOLS)?;
+    let serves_v5 = call.registry.profile().has(Gate::TranslateStreamCloseWebsocketRequests);
+    let protocols = Vec::from_iter(WEBSOCKET_PROTOCOLS.iter().copied().filter(|name| serves_v5 || *name != V5));
+    let handshake = Handshake::new(call, &protocols, SPDY_PROTOCOLS)?;
     let protocol = handshake.protocol;
     let resizes = tty && ![V1, V2].contains(&protocol);
     let stream_options = StreamOptions { protocol, channels: [stdin, stdout, stderr && !tty, true, resizes] };

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use coracle_api::{Result, Status};
+use coracle_api::{Gate, Result, Status};
 use coracle_json::json;
 use coracle_proto::v1::SessionMark;
 use coracle_proto::v1::session_request::Purpose;
@@ -37,7 +37,10 @@ pub(super) async fn handle(call: &RestRequest<'_>, request: &Request) -> Result<
     let options = if ports.is_empty() { json!({}) } else { json!({"ports": ports}) };
     call.registry.admit_connection(request, options).await?;
     let target_pod = TargetPod::find(call, request).await?;
-    let handshake = Handshake::new(call, WEBSOCKET_PROTOCOLS, &[SPDY])?;
+    let tunnels = call.registry.profile().has(Gate::PortForwardWebsockets);
+    let protocols =
+        Vec::from_iter(WEBSOCKET_PROTOCOLS.iter().copied().filter(|name| tunnels || *name != SPDY_OVER_WEBSOCKET));
+    let handshake = Handshake::new(call, &protocols, &[SPDY])?;
     let has_channels = ![SPDY_OVER_WEBSOCKET, SPDY].contains(&handshake.protocol);
     if has_channels && !(1..=MAX_PORTS).contains(&ports.len()) {
         return Err(Status::bad_request(format_args!("query parameter \"ports\" must list 1 to {MAX_PORTS} ports")));
