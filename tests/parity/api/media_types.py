@@ -54,6 +54,21 @@ def _see(case, accept, path, method="GET", body=None, token=None, **headers):
     )
 
 
+def _watch(case, accept, path):
+    response = case.cluster.send("GET", f"{path}?watch=true&resourceVersion=0", None, {"Accept": accept})
+    kind = response.headers["Content-Type"]
+    if response.status != 200:
+        first = _shape(response.read())
+    elif kind.startswith(PROTOBUF):
+        event = _fields(response.read(int.from_bytes(response.read(4))))
+        first = [event[1].decode(), _shape(_fields(event[2])[1])]
+    else:
+        event = json.loads(response.readline())
+        first = [event["type"], _shape(json.dumps(event["object"]).encode())]
+    response.close()
+    case.record(f"{path} as {accept}", [response.status, kind, first])
+
+
 def _widgets(case):
     group = f"{case.id}.example.com"
     served = {
@@ -166,18 +181,33 @@ def forms_of_watches(case):
         _as("PartialObjectMetadata", "v1", PROTOBUF),
     ]:
         for path in (maps, widgets):
-            response = case.cluster.send("GET", f"{path}?watch=true&resourceVersion=0", None, {"Accept": accept})
-            kind = response.headers["Content-Type"]
-            if response.status != 200:
-                first = _shape(response.read())
-            elif kind.startswith(PROTOBUF):
-                event = _fields(response.read(int.from_bytes(response.read(4))))
-                first = [event[1].decode(), _shape(_fields(event[2])[1])]
-            else:
-                event = json.loads(response.readline())
-                first = [event["type"], _shape(json.dumps(event["object"]).encode())]
-            response.close()
-            case.record(f"{path} as {accept}", [response.status, kind, first])
+            _watch(case, accept, path)
+
+
+def protobuf_is_sent_to_a_client_that_prefers_it(case):
+    maps = case.path("configmaps")
+    widgets = _widgets(case)
+    # client-go's typed clients, controller-runtime, and a client that prefers JSON.
+    for accept in (f"{PROTOBUF},application/json", f"{PROTOBUF}, */*", f"application/json, {PROTOBUF}"):
+        _see(case, accept, maps, "POST", config_map("a"))
+        for path in (maps, widgets):
+            for suffix in ("", "/a", "/none"):
+                _see(case, accept, path + suffix)
+            _see(case, accept, f"{path}/a", "PATCH", {}, **{"Content-Type": MERGE})
+            _watch(case, accept, path)
+        for path in (
+            f"{widgets}/a/scale",
+            "/api",
+            "/api/v1",
+            "/apis",
+            "/apis/apps/v1",
+            widgets.split("/namespaces")[0],
+        ):
+            _see(case, accept, path)
+        _see(case, accept, f"{maps}/a", "DELETE")
+    # client-go's client for metadata.
+    for kind, path in [("PartialObjectMetadata", f"{widgets}/a"), ("PartialObjectMetadataList", widgets)]:
+        _see(case, f"{_as(kind, 'v1', PROTOBUF)},{_as(kind)},application/json", path)
 
 
 def watches_over_a_websocket(case):

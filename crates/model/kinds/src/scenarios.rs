@@ -5,6 +5,7 @@ mod versions;
 
 use coracle_api::Profile;
 use coracle_json::{Value, json};
+use coracle_schema::protobuf;
 
 use crate::{Kind, ValueExt, Write, WriteTarget, builtin};
 
@@ -171,5 +172,17 @@ fn a_pods_status_column_shows_its_first_problem() {
     ] {
         let pod = with(created(pod()), path, value);
         assert_eq!(kind_of(&pod).strategy.cells(&pod, Default::default())[1..4], expected);
+    }
+}
+
+/// The API server offers protobuf for every kind that is not custom, and Go clients take it.
+#[test]
+fn every_kind_and_its_list_have_a_protobuf_encoding() {
+    let kinds = crate::all_builtin(Profile::default()).into_iter().map(|(kind, _)| kind);
+    for kind in kinds.chain(crate::component_status()) {
+        let empty = |name: &str| json!({"apiVersion": kind.resource.api_version(), "kind": name}).to_string();
+        let mut items = std::iter::once(b"{}".to_vec());
+        assert!(protobuf::encode(empty(&kind.name).as_bytes()).is_ok(), "{}", empty(&kind.name));
+        assert!(protobuf::encode_list(empty(&kind.list_name).as_bytes(), &mut items).is_ok(), "{}", empty(&kind.name));
     }
 }

@@ -26,11 +26,15 @@ pub fn find_in(version: Version, name: &str) -> Option<&'static Schema> {
     find_at(version as usize, name)
 }
 
-/// Finds the type of an object by its `apiVersion` and `kind`. A type's package is named after the first label of its
-/// group. Status and the discovery types have the `apiVersion` `v1`, or none, but are in the `meta` package.
+/// Finds the type of an object by its `apiVersion` and `kind`.
 pub fn type_of(object: &Value) -> Option<&'static Schema> {
-    let kind = object["kind"].as_str()?;
-    let (group, version) = ResourceId::split_api_version(object["apiVersion"].as_str().unwrap_or_default());
+    find_kind(object["apiVersion"].as_str().unwrap_or_default(), object["kind"].as_str()?)
+}
+
+/// Finds the type of a kind. A type's package is named after the first label of its group. Status and the discovery
+/// types have the `apiVersion` `v1`, or none, but are in the `meta` package.
+pub fn find_kind(api_version: &str, kind: &str) -> Option<&'static Schema> {
+    let (group, version) = ResourceId::split_api_version(api_version);
     let package = group.split('.').next().filter(|label| !label.is_empty()).unwrap_or("core");
     let ending = format!(".{package}.{version}.{kind}");
     find(&format!("api{ending}"))

@@ -9,7 +9,7 @@ use coracle_api::DateTime;
 use coracle_json::{Map, Value};
 use prost::encoding::WireType;
 
-pub use self::encode::{encode, encode_event};
+pub use self::encode::{encode, encode_event, encode_list};
 use self::wire::Wire;
 pub use crate::text::Error;
 use crate::text::{self, MAX_DEPTH};

@@ -5,6 +5,7 @@ mod aggregated;
 mod body;
 mod discovery;
 mod health;
+mod list_body;
 mod metrics_api;
 mod openapi;
 mod page;

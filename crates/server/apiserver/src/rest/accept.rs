@@ -108,22 +108,12 @@ impl ResponseFormat {
 }
 
 /// Returns the format that the client prefers among those that the route offers, or a 406 error.
-///
-/// Objects are stored as JSON, so protobuf costs a parse for each. It is chosen only if the client does not take the
-/// same shape in JSON.
 pub(super) fn negotiate(header: &str, is_offered: impl Fn(ResponseFormat) -> bool) -> Result<ResponseFormat> {
     if header.is_empty() || header == JSON {
         return Ok(ResponseFormat::DEFAULT);
     }
-    let candidates = || {
-        let formats =
-            header.split(',').map(MediaType).filter_map(|media| Some((media.rank(), media.response_format()?)));
-        formats.filter(|(_, format)| is_offered(*format))
-    };
-    let best = highest_ranked(candidates()).ok_or_else(not_acceptable)?;
-    let in_json = ResponseFormat { encoding: Encoding::Json, ..best };
-    let accepts_json = || candidates().any(|((quality, _), format)| quality > 0.0 && format == in_json);
-    Ok(if best.encoding == Encoding::Protobuf && accepts_json() { in_json } else { best })
+    let formats = header.split(',').map(MediaType).filter_map(|media| Some((media.rank(), media.response_format()?)));
+    highest_ranked(formats.filter(|(_, format)| is_offered(*format))).ok_or_else(not_acceptable)
 }
 
 /// Chooses among fixed media types, for a document that is not an API object. The first of `offered` is the default.
@@ -162,9 +152,10 @@ mod tests {
         for (header, chosen) in [
             ("", Some((Shape::Object, Json))),
             (PROTOBUF, Some((Shape::Object, Protobuf))),
-            (&format!("{PROTOBUF}, */*"), Some((Shape::Object, Json))),
-            (&format!("{PROTOBUF}, {JSON};q=0"), Some((Shape::Object, Protobuf))),
-            (&format!("{PROTOBUF}{metadata}, {JSON}{metadata}, {JSON}"), Some((Shape::Partial, Json))),
+            (&format!("{PROTOBUF}, */*"), Some((Shape::Object, Protobuf))),
+            (&format!("{JSON}, {PROTOBUF}"), Some((Shape::Object, Json))),
+            (&format!("{PROTOBUF}, {JSON}"), Some((Shape::Object, Protobuf))),
+            (&format!("{PROTOBUF}{metadata}, {JSON}{metadata}, {JSON}"), Some((Shape::Partial, Protobuf))),
             (&format!("{PROTOBUF}{metadata}, {JSON}"), Some((Shape::Partial, Protobuf))),
             ("application/json;q=0.5, application/yaml", Some((Shape::Object, Yaml))),
             (

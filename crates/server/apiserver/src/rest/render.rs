@@ -1,4 +1,4 @@
-//! Renders objects and lists as JSON, in the representation that the client accepts.
+//! Renders objects and lists in the representation that the client accepts.
 
 use std::io::Write;
 use std::sync::Arc;
@@ -11,9 +11,11 @@ use coracle_registry::catalog::ResourceInfo;
 use coracle_registry::object::{Form, Object, PARTIAL_KIND};
 use coracle_registry::request::Request;
 use coracle_registry::verbs::Listing;
+use coracle_schema::protobuf;
 
-use super::accept::{Encoding, ResponseFormat, Shape};
-use super::{RestRequest, query};
+use super::accept::{Encoding, PROTOBUF, ResponseFormat, Shape};
+use super::list_body::ListBody;
+use super::{Reply, RestRequest, query};
 
 /// Renders the objects of one request or one watch.
 pub(super) struct Renderer {
@@ -57,7 +59,7 @@ impl Renderer {
         })
     }
 
-    /// Appends one object to `out`.
+    /// Appends one object to `out`, as JSON.
     pub(super) fn object(&mut self, object: &Object, out: &mut Vec<u8>) -> Result<()> {
         match self.accepted.shape {
             Shape::Object | Shape::Discovery => object.write(Form::Whole, out),
@@ -83,7 +85,7 @@ impl Renderer {
     }
 
     /// Renders a list, with a `continue` token if there are more pages.
-    pub(super) fn list(&mut self, listing: &Listing) -> Result<Vec<u8>> {
+    pub(super) fn list(&mut self, listing: Listing) -> Result<Reply> {
         let kind = &self.info.kind;
         let mut metadata = json!({"resourceVersion": listing.revision});
         if let Some(last) = listing.objects.last().filter(|_| listing.more) {
@@ -94,9 +96,12 @@ impl Renderer {
         } else if kind.custom && self.accepted.shape == Shape::Object {
             metadata["continue"] = "".into();
         }
-        let mut out = Vec::with_capacity(listing.objects.iter().map(|object| object.size()).sum());
         let (name, api_version, form) = match self.accepted.shape {
-            Shape::Table => return self.table(&metadata, &listing.objects, &mut out).map(|()| out),
+            Shape::Table => {
+                let mut out = Vec::with_capacity(listing.objects.iter().map(Object::size).sum());
+                self.table(&metadata, &listing.objects, &mut out)?;
+                return Ok(Reply::document(out, self.accepted));
+            }
             Shape::Partial => {
                 return Err(Status::new(Reason::NotAcceptable, "one object was asked for, but this is a list"));
             }
@@ -105,13 +110,14 @@ impl Renderer {
                 (&*kind.list_name, self.info.api_version.as_str(), if kind.custom { Form::Whole } else { Form::Bare })
             }
         };
-        let _ = write!(out, r#"{{"kind":"{name}","apiVersion":"{api_version}","metadata":{metadata},"items":["#);
-        for (index, object) in listing.objects.iter().enumerate() {
-            out.extend((index > 0).then_some(b','));
-            object.write_with_meta_version(form, self.accepted.meta_version, &mut out);
+        let fields = format!(r#""kind":"{name}","apiVersion":"{api_version}","metadata":{metadata}"#);
+        if self.accepted.encoding == Encoding::Protobuf {
+            let mut items = listing.objects.iter().map(|object| object.to_bytes(form));
+            let list = protobuf::encode_list(format!("{{{fields}}}").as_bytes(), &mut items);
+            return Ok(Reply::raw(PROTOBUF, list.map_err(Status::internal)?));
         }
-        out.extend_from_slice(b"]}");
-        Ok(out)
+        let body = ListBody::new(&fields, listing.objects, form, self.accepted.meta_version);
+        Ok(Reply::list(body, self.accepted))
     }
 
     fn table(&mut self, metadata: &Value, objects: &[Object], out: &mut Vec<u8>) -> Result<()> {

@@ -7,12 +7,13 @@ use futures::StreamExt;
 use futures::stream::BoxStream;
 use http::header::{CACHE_CONTROL, CONTENT_TYPE, USER_AGENT, WARNING, X_CONTENT_TYPE_OPTIONS};
 use http::{HeaderMap, HeaderValue, Response, StatusCode};
-use http_body::Frame;
+use http_body::{Body as _, Frame};
 use http_body_util::{Full, StreamBody};
 use tonic::body::Body;
 
 use super::RestRequest;
-use super::accept::{self, Encoding, JSON, ResponseFormat, Shape};
+use super::accept::{Encoding, JSON, ResponseFormat, Shape};
+use super::list_body::{CHUNK_BYTES, ListBody};
 use crate::error::to_http;
 
 /// Kubernetes' limit on the total length of a response's warnings.
@@ -23,6 +24,8 @@ const TRUNCATED_WARNING_CHARS: usize = 256;
 enum Content {
     /// JSON, which is sent in the encoding that its route has negotiated.
     Document(Vec<u8>, ResponseFormat),
+    /// A JSON list that is not written yet, so that a large one can be sent in chunks.
+    List(Box<ListBody>, ResponseFormat),
     /// An error Status in JSON. It is sent as JSON if the client accepts no supported encoding, rather than replaced by
     /// a 406.
     Failure(Vec<u8>),
@@ -48,6 +51,11 @@ impl Reply {
     /// Creates a response from serialized JSON, which is converted to the negotiated encoding when it is sent.
     pub(super) fn document(json: Vec<u8>, accepted: ResponseFormat) -> Self {
         Self::new(Content::Document(json, accepted))
+    }
+
+    /// Like [`Self::document`], for a list.
+    pub(super) fn list(list: ListBody, accepted: ResponseFormat) -> Self {
+        Self::new(Content::List(Box::new(list), accepted))
     }
 
     /// Creates a response from a JSON value.
@@ -128,6 +136,14 @@ impl Reply {
                 Ok(encoded) => full_body(encoded),
                 Err(error) => return Self::raw(JSON, error.to_json()).with_code(error.code).send(call),
             },
+            Content::List(list, accepted) => {
+                let is_compact_json =
+                    accepted.encoding == Encoding::Json && !accepted.pretty && !wants_indentation(call);
+                if !is_compact_json || list.size_hint().lower() <= CHUNK_BYTES as u64 {
+                    return Self { content: Content::Document(list.into_bytes(), accepted), ..self }.send(call);
+                }
+                (JSON, Body::new(*list))
+            }
             Content::Failure(json) => {
                 let accepted =
                     call.negotiate(|format| format.shape == Shape::Object).unwrap_or(ResponseFormat::DEFAULT);
@@ -200,9 +216,9 @@ fn parse(json: &[u8]) -> Result<Value> {
     serde_json::from_slice(json).map_err(Status::internal)
 }
 
-/// Converts JSON to Kubernetes' protobuf encoding. Fails with 406 for a kind that has none.
+/// Converts JSON to Kubernetes' protobuf encoding.
 pub(super) fn to_protobuf(json: &[u8]) -> Result<Vec<u8>> {
-    coracle_schema::protobuf::encode(&parse(json)?).ok_or_else(accept::not_acceptable)
+    coracle_schema::protobuf::encode(json).map_err(Status::internal)
 }
 
 impl From<Status> for Reply {

@@ -84,7 +84,8 @@ async fn execute(
     body: Body,
 ) -> Result<Reply> {
     if request.is_stream() {
-        return streams::handle(call, request).await;
+        // The future is boxed, so that other requests do not allocate room for its state.
+        return Box::pin(streams::handle(call, request)).await;
     }
     let RestRequest { registry, query, .. } = call;
     let mut renderer = Renderer::new(call, request)?;
@@ -94,13 +95,13 @@ async fn execute(
         Verb::Watch => return watch::handle(call, request, selection, renderer),
         Verb::List => {
             let listing = registry.list(request, selection, query.list_version()?, query.limit()?).await?;
-            return renderer.list(&listing).map(|json| Reply::document(json, accepted));
+            return renderer.list(listing);
         }
         Verb::DeleteCollection => {
             let limit = query.limit()?;
             let options = body::delete_options(call, body).await?;
             let listing = registry.delete_collection(request, selection, limit, &options).await?;
-            return renderer.list(&listing).map(|json| Reply::document(json, accepted));
+            return renderer.list(listing);
         }
         Verb::Get => {
             registry.require_reached(query.revision()?.unwrap_or_default())?;
