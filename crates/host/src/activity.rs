@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use coracle_apiserver::{Identity, Server};
-use coracle_client::{Client, Transport};
+use coracle_client::{Client, Pacer, Transport};
 use coracle_idle::IdleNotifier;
 use http::Request;
 use tokio::sync::watch;
@@ -21,6 +21,7 @@ const NODE_STREAM_PATH: &str = "/coracle.v1.NodeStream/Serve";
 pub(crate) struct ActivityTracker {
     idle: Arc<IdleNotifier>,
     calls: watch::Sender<CallCounts>,
+    pacer: Pacer,
 }
 
 /// A snapshot of the counts.
@@ -46,7 +47,7 @@ impl ActivityTracker {
     pub(crate) fn new() -> anyhow::Result<Self> {
         let idle =
             IdleNotifier::of_this_thread().context("a cluster needs a runtime from coracle_idle::build_runtime")?;
-        Ok(Self { idle, calls: watch::Sender::default() })
+        Ok(Self { idle, calls: watch::Sender::default(), pacer: Pacer::default() })
     }
 
     /// Creates a client that calls the server directly, and whose calls are counted. Only a client with a `switch` can
@@ -86,7 +87,9 @@ impl ActivityTracker {
             }
         });
         let transport = Transport::direct(service, &server.kubeconfig(identity).token)?;
-        Ok(Client::new(transport, &format!("coracle-{}", identity.name())).with_metrics(server.metrics()))
+        Ok(Client::new(transport, &format!("coracle-{}", identity.name()))
+            .with_metrics(server.metrics())
+            .with_pacer(&self.pacer))
     }
 
     fn start_call(&self) -> InFlightCall {
@@ -105,14 +108,31 @@ impl ActivityTracker {
     }
 
     /// Waits until no task can run and no call is in flight. A call may be waiting for a disk or a webhook while the
-    /// runtime is idle, so neither condition is enough alone.
+    /// runtime is idle, so neither condition is enough alone. A controller that only rests between two passes is woken.
     pub(crate) async fn wait_until_idle(&self) {
         loop {
             let before = self.calls.subscribe().wait_for(|calls| calls.in_flight == 0).await.map(|calls| *calls);
             self.idle.next().await;
-            if !self.has_called_since(before.unwrap_or_default()) {
+            if !self.has_called_since(before.unwrap_or_default()) && !self.pacer.flush() {
                 return;
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_components_are_not_idle_while_one_rests() {
+        let runtime = coracle_idle::build_runtime(tokio::runtime::Builder::new_current_thread()).unwrap();
+        let activity = ActivityTracker::new().unwrap();
+        let resting = runtime.spawn(activity.pacer.rest(usize::MAX).unwrap());
+        let waiter = runtime.spawn(async move {
+            activity.wait_until_idle().await;
+            resting.is_finished()
+        });
+        assert!(runtime.block_on(waiter).unwrap());
     }
 }

@@ -17,6 +17,7 @@ use serde::Serialize;
 use serde_json::Value;
 use tonic::Streaming;
 
+use crate::pacer::Pacer;
 use crate::patch::Patch;
 use crate::rest;
 use crate::rpc::{self, Call, ResponseStream};
@@ -66,6 +67,7 @@ pub struct Client {
     transport: Transport,
     field_manager: Arc<str>,
     metrics: Metrics,
+    pacer: Pacer,
 }
 
 fn to_proto(resource: &ResourceId) -> Option<v1::Resource> {
@@ -76,7 +78,7 @@ fn to_proto(resource: &ResourceId) -> Option<v1::Resource> {
 impl Client {
     /// Creates a client. `field_manager` names the writer in `metadata.managedFields`.
     pub fn new(transport: Transport, field_manager: &str) -> Self {
-        Self { transport, field_manager: field_manager.into(), metrics: Metrics::default() }
+        Self { transport, field_manager: field_manager.into(), metrics: Metrics::default(), pacer: Pacer::default() }
     }
 
     /// Makes the component that uses this client record its metrics in `metrics`, which others may share.
@@ -92,6 +94,16 @@ impl Client {
     /// Returns the registry in which this client's component records its metrics.
     pub fn metrics(&self) -> &Metrics {
         &self.metrics
+    }
+
+    /// Makes this client's component rest on `pacer`, so that its owner can end those rests.
+    pub fn with_pacer(self, pacer: &Pacer) -> Self {
+        Self { pacer: pacer.clone(), ..self }
+    }
+
+    /// Returns the pacer on which this client's component rests.
+    pub fn pacer(&self) -> &Pacer {
+        &self.pacer
     }
 
     /// Trades this client's bootstrap token for a token of the node's own.

@@ -23,7 +23,7 @@ pub struct Context {
 impl Context {
     /// Creates a work queue. `name` is the controller's name in logs and metrics.
     pub fn queue(&self, name: &'static str) -> WorkQueue {
-        WorkQueue::new(name, &self.clock).with_metrics(self.client.metrics())
+        WorkQueue::new(name, &self.clock).with_metrics(self.client.metrics()).with_pacer(self.client.pacer())
     }
 
     /// Starts a recorder whose events name `component` as their source. `host` is the node that it runs on, or empty.

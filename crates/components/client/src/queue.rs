@@ -20,6 +20,7 @@ use tracing::Instrument;
 use self::metrics::QueueMetrics;
 use self::timers::Timers;
 use crate::backoff::exponential_delay;
+use crate::pacer::Pacer;
 
 const MIN_RETRY_DELAY: Duration = Duration::from_millis(5);
 const MAX_RETRY_DELAY: Duration = Duration::from_secs(30);
@@ -49,6 +50,7 @@ pub struct WorkQueue {
     clock: Clock,
     state: Arc<Mutex<State>>,
     added: Arc<Notify>,
+    pacer: Pacer,
 }
 
 /// Reconciles one key.
@@ -60,7 +62,10 @@ struct State {
     ready: VecDeque<ObjectKey>,
     /// The keys that are ready, or will be when their current reconcile ends.
     dirty: HashSet<ObjectKey>,
+    /// The keys that are being reconciled, or are resting after that.
     processing: HashSet<ObjectKey>,
+    /// How many objects each current reconcile has visited, if it has said so.
+    visited: HashMap<ObjectKey, usize>,
     timers: Timers,
     retries: Timers,
     /// How many times in a row each key's reconcile has failed.
@@ -130,13 +135,24 @@ impl State {
 impl WorkQueue {
     /// Creates an empty queue whose timers run on `clock`. `name` is the controller's name in logs and metrics.
     pub fn new(name: &'static str, clock: &Clock) -> Self {
-        Self { name, clock: clock.clone(), state: Arc::default(), added: Arc::default() }
+        Self { name, clock: clock.clone(), state: Arc::default(), added: Arc::default(), pacer: Pacer::default() }
     }
 
     /// Records the queue's metrics in `metrics`. Call it while the queue is empty, or the depth will be wrong.
     pub fn with_metrics(self, metrics: &Metrics) -> Self {
         self.state.lock().metrics = Some(QueueMetrics::new(metrics, self.name));
         self
+    }
+
+    /// Times the rests of [`Self::pace`] on `pacer`.
+    pub fn with_pacer(self, pacer: &Pacer) -> Self {
+        Self { pacer: pacer.clone(), ..self }
+    }
+
+    /// Says that the key's current reconcile visits this many objects. The key then [rests](Pacer) before its next
+    /// one. Do not use it where each change waits for the last reconcile, as in a rollout: every step would rest.
+    pub fn pace(&self, key: &ObjectKey, objects: usize) {
+        self.state.lock().visited.insert(key.clone(), objects);
     }
 
     /// Queues a key, unless it is already queued.
@@ -165,6 +181,7 @@ impl WorkQueue {
     fn run_boxed<'a>(&'a self, workers: usize, reconcile: Box<Reconciler<'a>>) -> BoxFuture<'a, ()> {
         Box::pin(async move {
             let mut reconciles = FuturesUnordered::new();
+            let mut rests = FuturesUnordered::new();
             loop {
                 let (next_timer, next_retry) = self.state.lock().fire_timers(self.clock.now());
                 while reconciles.len() < workers {
@@ -175,7 +192,8 @@ impl WorkQueue {
                     reconciles.push(async move { self.finish(key, work.await, started) }.instrument(span));
                 }
                 tokio::select! {
-                Some(()) = reconciles.next() => {}
+                Some(rest) = reconciles.next() => rests.extend(rest),
+                Some(()) = rests.next() => {}
                 () = self.added.notified() => {}
                 () = self.clock.sleep_until(next_timer.unwrap_or_default()), if next_timer.is_some() => {}
                 () = self.clock.sleep_until_retry(next_retry.unwrap_or_default()), if next_retry.is_some() => {}
@@ -186,8 +204,9 @@ impl WorkQueue {
         })
     }
 
-    /// Logs the outcome of a reconcile, and schedules the key's next one.
-    fn finish(&self, key: ObjectKey, outcome: Result<Requeue>, started: Instant) {
+    /// Logs the outcome of a reconcile, and schedules the key's next one. If the key must rest first, the returned
+    /// future does that.
+    fn finish(&self, key: ObjectKey, outcome: Result<Requeue>, started: Instant) -> Option<BoxFuture<'_, ()>> {
         // Fields are logged as strings, which any subscriber quotes. An error may hold a webhook's text.
         match &outcome {
             // These errors only mean that a cache was behind.
@@ -204,7 +223,15 @@ impl WorkQueue {
         }
         let mut state = self.state.lock();
         state.metrics.iter().for_each(|metrics| metrics.record_reconcile(started.elapsed(), outcome.is_ok()));
-        state.finish(key, outcome.ok(), self.clock.now());
+        let outcome = outcome.ok();
+        let Some(rest) = state.visited.remove(&key).and_then(|objects| self.pacer.rest(objects)) else {
+            state.finish(key, outcome, self.clock.now());
+            return None;
+        };
+        Some(Box::pin(async move {
+            rest.await;
+            self.state.lock().finish(key, outcome, self.clock.now());
+        }))
     }
 }
 
@@ -262,6 +289,30 @@ mod tests {
         assert!(depth_is(2));
         drop(first);
         assert!(depth_is(0));
+    }
+
+    #[tokio::test]
+    async fn the_changes_during_a_rest_share_one_reconcile_and_hold_up_no_other_key() {
+        let queue = queue();
+        let reconciled = Mutex::new(Vec::new());
+        let mut run = queue.run(1, |key| {
+            queue.pace(&key, if key.name == "large" { usize::MAX } else { 1 });
+            reconciled.lock().push(key.name);
+            std::future::ready(Ok(Requeue::OnChange))
+        });
+        let mut run_until_idle = || {
+            assert!(futures::FutureExt::now_or_never(tokio::task::coop::unconstrained(&mut run)).is_none());
+            std::mem::take(&mut *reconciled.lock())
+        };
+        for expected in [&["large", "small"][..], &["small"], &["small"]] {
+            ["large", "small"].into_iter().for_each(|name| queue.add(key(name)));
+            assert_eq!(run_until_idle(), expected);
+        }
+        for expected in [&["large"][..], &[]] {
+            assert!(queue.pacer.flush());
+            assert_eq!(run_until_idle(), expected);
+        }
+        assert!(!queue.pacer.flush());
     }
 
     #[tokio::test]

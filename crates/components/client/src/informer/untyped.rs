@@ -79,6 +79,14 @@ impl UntypedInformer {
         self.subscribe(Box::new(handler), Replay::Yes)
     }
 
+    /// Like [`Self::on_untyped_change`], but does not call `handler` for the objects that are already cached.
+    pub fn on_untyped_change_without_replay(
+        &self,
+        handler: impl Fn(Option<&SharedObject>, Option<&SharedObject>) + Send + 'static,
+    ) -> Subscription {
+        self.subscribe(Box::new(handler), Replay::No)
+    }
+
     pub(super) fn cache(&self) -> &Cache {
         &self.0.cache
     }
