@@ -5,6 +5,7 @@ mod metric;
 mod metrics_client;
 mod replicas;
 mod schedule;
+mod selectors;
 mod view;
 
 use std::collections::HashMap;
@@ -21,10 +22,12 @@ use self::history::{History, Outcome, horizon};
 use self::metrics_client::MetricsClient;
 use self::replicas::ReplicaCalculator;
 use self::schedule::RestingSchedule;
+use self::selectors::{TargetSelectors, required_labels};
 pub(crate) use self::view::HorizontalPodAutoscaler;
 use self::view::{Scale, Status};
 use crate::cached_client::CachedClient;
 use crate::discovery::resource_of_kind;
+use crate::label_index::LabelIndex;
 use crate::requests::ignore_not_found;
 use crate::setup::{AutoscalerSettings, Setup, WORKERS};
 
@@ -38,21 +41,23 @@ struct Controller<'a> {
     settings: AutoscalerSettings,
     autoscalers: CachedClient<HorizontalPodAutoscaler>,
     pods: Informer<Pod>,
+    pods_by_label: LabelIndex<Pod>,
     events: EventRecorder,
     resting: Arc<RestingSchedule>,
     histories: Mutex<HashMap<ObjectKey, History>>,
-    /// The selector that each autoscaler's target had at its last sync.
-    selectors: Arc<Mutex<HashMap<ObjectKey, LabelSelector>>>,
+    selectors: Arc<Mutex<TargetSelectors>>,
 }
 
 pub(crate) async fn run(setup: &Setup) {
     let context = &setup.context;
     let queue = context.queue("horizontal-pod-autoscaler-controller");
+    let pods = context.informers.of();
     let controller = Controller {
         context,
         settings: setup.autoscaler,
         autoscalers: CachedClient::new(context),
-        pods: context.informers.of(),
+        pods_by_label: LabelIndex::new(&pods),
+        pods,
         events: context.recorder("horizontal-pod-autoscaler", ""),
         resting: Arc::new(RestingSchedule::new(queue.clone())),
         histories: Mutex::default(),
@@ -257,16 +262,14 @@ impl AutoscalerSync<'_> {
             ("SelectorRequired", "InvalidSelector", "the target's scale has no selector".to_owned())
         } else {
             let key = self.autoscaler.metadata.key();
-            let mut pods = self.controller.pods.in_namespace(&key.namespace);
+            let pods_by_label = &self.controller.pods_by_label;
+            let labels = required_labels(selector);
+            let mut pods = pods_by_label.candidates(&key.namespace, &labels);
             pods.retain(|pod| selector.matches(&pod.metadata.labels));
+            let rarest = pods_by_label.rarest(&key.namespace, &labels);
             let mut selectors = self.controller.selectors.lock();
-            let shares_pods = |(other, selector): &(&ObjectKey, &LabelSelector)| {
-                other.namespace == key.namespace
-                    && other.name != key.name
-                    && pods.iter().any(|pod| selector.matches(&pod.metadata.labels))
-            };
-            let rival = selectors.iter().filter(shares_pods).map(|(other, _)| other.name.clone()).min();
-            selectors.insert(key, selector.clone());
+            let rival = selectors.rival(&key, &pods);
+            selectors.insert(key, selector.clone(), rarest);
             let Some(rival) = rival else { return Ok(pods) };
             ("AmbiguousSelector", "AmbiguousSelector", format!("the autoscaler {rival} selects the same pods"))
         };

@@ -1,7 +1,5 @@
 //! Computes when a ready pod counts as available, which is once it has been ready for `minReadySeconds`.
 
-use std::sync::Arc;
-
 use coracle_api::Time;
 use coracle_objects::{Condition, Pod};
 
@@ -22,13 +20,8 @@ impl Availability {
         pod.is_ready() && (self.min_ready_seconds == 0 || self.available_at(pod).is_some_and(|time| time <= self.now))
     }
 
-    /// Returns when the next of these pods will become available just by staying ready. No watch event marks that time,
-    /// so the controller must set a timer for it.
-    pub(crate) fn next_change(self, pods: &[Arc<Pod>]) -> Option<Time> {
-        pods.iter().filter(|pod| !self.is_available(pod)).filter_map(|pod| self.available_at(pod)).min()
-    }
-
-    fn available_at(self, pod: &Pod) -> Option<Time> {
+    /// Returns when a ready pod becomes available.
+    pub(crate) fn available_at(self, pod: &Pod) -> Option<Time> {
         Some(ready_since(pod)?.plus_seconds(self.min_ready_seconds.into()))
     }
 }

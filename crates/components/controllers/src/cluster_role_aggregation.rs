@@ -12,6 +12,7 @@ use serde_json::json;
 use serde_json::value::RawValue;
 
 use crate::cached_client::CachedClient;
+use crate::label_index::LabelIndex;
 use crate::setup::Setup;
 
 #[derive(Default, Deserialize)]
@@ -26,6 +27,10 @@ struct ClusterRole {
 resource!(ClusterRole, "rbac.authorization.k8s.io", "v1", "clusterroles");
 
 impl ClusterRole {
+    fn selectors(&self) -> impl Iterator<Item = &LabelSelector> {
+        self.aggregation_rule.iter().flat_map(|rule| &rule.cluster_role_selectors)
+    }
+
     fn rules(&self) -> impl Iterator<Item = &RawValue> {
         self.rules.iter().flatten().map(Box::as_ref)
     }
@@ -40,15 +45,26 @@ struct AggregationRule {
 pub(crate) async fn run(setup: &Setup) {
     let roles = &CachedClient::<ClusterRole>::new(&setup.context);
     let aggregating = roles.index("aggregates", |role| role.aggregation_rule.iter().map(|_| String::new()).collect());
-    let queue = setup.context.queue("clusterrole-aggregation-controller");
+    let by_label = &LabelIndex::<ClusterRole>::new(roles);
+    let queue = &setup.context.queue("clusterrole-aggregation-controller");
     let handler_queue = queue.clone();
-    let _subscription =
-        roles.on_change(move |_, _| aggregating.get("").iter().for_each(|role| handler_queue.add(role.key())));
+    let _subscription = roles.on_change(move |before, after| {
+        let is_affected = |role: &&Arc<ClusterRole>| {
+            before.into_iter().chain(after).any(|changed| {
+                changed.metadata.name == role.metadata.name
+                    || role.selectors().any(|selector| selector.matches(&changed.metadata.labels))
+            })
+        };
+        aggregating.get("").iter().filter(is_affected).for_each(|role| handler_queue.add(role.key()));
+    });
     roles.wait_for_sync().await;
     let reconcile = |key: ObjectKey| async move {
-        let all = roles.all();
-        if let Some(role) = roles.get(&key)
-            && let Some(rules) = new_rules(&role, &all)
+        let Some(role) = roles.get(&key) else { return Ok(Requeue::OnChange) };
+        let candidates = role.selectors().flat_map(|selector| by_label.candidates("", &selector.match_labels));
+        let mut candidates: Vec<_> = candidates.collect();
+        candidates.sort_by(|one, other| one.metadata.name.cmp(&other.metadata.name));
+        queue.pace(&key, candidates.len());
+        if let Some(rules) = new_rules(&role, &candidates)
             && (!rules.is_empty() || were_aggregated(&roles.client, &key).await?)
         {
             roles.merge_patch(&role, json!({"rules": Some(rules).filter(|rules| !rules.is_empty())})).await?;

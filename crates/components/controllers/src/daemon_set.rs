@@ -1,5 +1,6 @@
 //! The DaemonSet controller, which keeps one pod on each eligible node.
 
+mod node_pods;
 mod placement;
 mod plan;
 mod view;
@@ -7,7 +8,7 @@ mod view;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use coracle_api::{Result, Time};
+use coracle_api::{ObjectKey, Result, Time};
 use coracle_client::{Informer, Requeue};
 use coracle_objects::pod::Phase;
 
@@ -18,14 +19,15 @@ use serde_json::Value;
 
 use self::placement::DaemonPodTemplate;
 use self::plan::PodsByNode;
-use self::view::{DaemonSet, Status};
+use self::view::DaemonSet;
 use crate::setup::Setup;
-use crate::workload::{BURST_REPLICAS, ControllerBase, REVISION_LABEL, RevisionControl};
+use crate::workload::{BURST_REPLICAS, ControllerBase, PodTracker, REVISION_LABEL, RevisionControl};
 
 const MAX_BACKOFF_SECONDS: i64 = 15 * 60;
 
 struct Controller {
     base: ControllerBase<DaemonSet, Pod>,
+    tracker: PodTracker<PodsByNode>,
     revisions: RevisionControl,
     nodes: Informer<Node>,
     failed_pod_backoff: Mutex<FailedPodBackoff>,
@@ -34,15 +36,14 @@ struct Controller {
 pub(crate) async fn run(setup: &Setup) {
     let base = ControllerBase::<DaemonSet, Pod>::new(&setup.context);
     let nodes = setup.context.informers.of::<Node>();
-    let sets = base.owners.clone();
-    let queue = base.queue.clone();
-    let _nodes = nodes.on_change(move |before, after| {
-        let [before, after] = [before, after].map(|node| node.map(|node| (&node.metadata.labels, &node.spec.taints)));
-        if before != after {
-            sets.all().iter().for_each(|set| queue.add(set.key()));
-        }
+    let tracker = base.pod_tracker();
+    let changes = tracker.changes.clone();
+    let _nodes = nodes.on_change_without_replay(move |before, after| {
+        let [old, new] = [before, after].map(|node| node.map(|node| (&node.metadata.labels, &node.spec.taints)));
+        after.or(before).filter(|_| old != new).into_iter().for_each(|node| changes.record_node(&node.metadata.name));
     });
     let controller = Controller {
+        tracker,
         revisions: base.revision_control(&setup.context),
         base,
         nodes,
@@ -64,10 +65,11 @@ impl Controller {
         let hash = history.latest.metadata.labels.get(REVISION_LABEL).cloned();
         let hash = hash.unwrap_or_else(|| crate::template::hash(&set.spec.template, history.collisions));
         let pod_template = DaemonPodTemplate::new(&set, &hash)?;
-        let nodes = self.nodes.all();
 
-        let pods = base.claim(&set).await?;
-        let mut plan = PodsByNode::new(&set, &pod_template, &nodes, &pods, now).plan();
+        let mut pods =
+            self.tracker.claim(&base.children, &*set, &|_| Some(true), PodsByNode::empty(&set, &hash), now).await?;
+        self.refresh_nodes(&set, &pod_template, &mut pods.summary);
+        let mut plan = pods.summary.plan(&set);
         let mut retry_times = Vec::new();
         for (node, pod) in plan.finished {
             let message = format!("Replacing the finished pod {} on node {node}", pod.metadata.name);
@@ -81,35 +83,50 @@ impl Controller {
             }
             plan.delete.push(pod);
         }
+        base.queue.pace(&set.key(), retry_times.len());
         let new: Vec<Value> = plan.create.iter().take(BURST_REPLICAS).map(|node| pod_template.pod_for(node)).collect();
         let outcome =
             base.pod_control(&set).create_pods(&new).await.and(base.pod_control(&set).delete_pods(&plan.delete).await);
 
-        let pods = base.children_of(&set);
-        let by_node = PodsByNode::new(&set, &pod_template, &nodes, &pods, now);
-        base.owners
-            .set_status(&set, &set.status, &Status { collision_count: history.collisions, ..by_node.status() })
-            .await?;
-        self.revisions.prune(&history, &pods, &hash, set.spec.revision_history_limit).await?;
-        outcome.map(|()| retry_times.into_iter().chain(by_node.availability.next_change(&pods)).min().into())
+        self.tracker.refresh(&base.children, &set.metadata, &mut pods, now);
+        base.owners.set_status(&set, &set.status, &pods.summary.status(&set, history.collisions)).await?;
+        let live = pods.summary.revisions().chain([&*hash]).collect();
+        self.revisions.prune(&history, live, set.spec.revision_history_limit).await?;
+        outcome.map(|()| retry_times.into_iter().chain(pods.next_change()).min().into())
+    }
+
+    fn refresh_nodes(&self, set: &DaemonSet, pod_template: &DaemonPodTemplate, by_node: &mut PodsByNode) {
+        let mut changed = self.tracker.changes.take_nodes(&set.metadata.uid);
+        if !std::mem::replace(&mut by_node.has_all_nodes, true) {
+            changed.extend(self.nodes.all().iter().map(|node| node.metadata.name.clone()));
+        }
+        for name in changed {
+            by_node.set_node(&name, self.nodes.get(&ObjectKey::cluster(&name)).map(|node| pod_template.fit(&node)));
+        }
     }
 }
 
 /// Slows the replacement of pods that keep failing on a node. For each DaemonSet's uid and node, it holds the time of
 /// the last replacement and the delay after it, in seconds.
 #[derive(Default)]
-struct FailedPodBackoff(HashMap<(String, String), (Time, i64)>);
+struct FailedPodBackoff {
+    replacements: HashMap<(String, String), (Time, i64)>,
+    last_sweep: Time,
+}
 
 impl FailedPodBackoff {
     /// Records a replacement and returns `None` if one is allowed now. Otherwise returns when it will be.
     fn try_replace(&mut self, set: &str, node: &str, now: Time) -> Option<Time> {
+        let is_recent = |time: Time| time.plus_seconds(2 * MAX_BACKOFF_SECONDS) > now;
+        if !is_recent(self.last_sweep) {
+            self.replacements.retain(|_, (last, _)| is_recent(*last));
+            self.last_sweep = now;
+        }
         let key = (set.to_owned(), node.to_owned());
-        let allowed =
-            self.0.get(&key).map(|(last, seconds)| last.plus_seconds(*seconds)).filter(|allowed| *allowed > now);
+        let last = self.replacements.get(&key).copied().filter(|(last, _)| is_recent(*last));
+        let allowed = last.map(|(last, seconds)| last.plus_seconds(seconds)).filter(|allowed| *allowed > now);
         if allowed.is_none() {
-            self.0.retain(|_, (last, _)| last.plus_seconds(2 * MAX_BACKOFF_SECONDS) > now);
-            let seconds = self.0.get(&key).map_or(1, |(_, seconds)| (seconds * 2).min(MAX_BACKOFF_SECONDS));
-            self.0.insert(key, (now, seconds));
+            self.replacements.insert(key, (now, last.map_or(1, |(_, seconds)| (seconds * 2).min(MAX_BACKOFF_SECONDS))));
         }
         allowed
     }

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use coracle_api::{Clock, Gate, ObjectKey, Result, Time};
-use coracle_client::{EventRecorder, Index, Informer, Patch, Requeue};
+use coracle_client::{EventRecorder, Index, Informer, Patch, Requeue, WorkQueue};
 use coracle_objects::devices::{
     AllocatedDevice, DeviceTaint, DeviceTaintRule, NO_EXECUTE, ResourceClaim, ResourceSlice,
 };
@@ -89,7 +89,8 @@ pub(crate) async fn run(Setup { context, .. }: &Setup) {
             controller.rules().iter().for_each(|rule| rule_queue.add(rule.key()));
             outcome
         }),
-        rule_queue.run(1, async |key| ignore_not_found(controller.sync_rule(key).await).map(|()| Requeue::OnChange)),
+        rule_queue.run(1, async |key| ignore_not_found(controller.sync_rule(key, &rule_queue).await)
+            .map(|()| Requeue::OnChange)),
     );
 }
 
@@ -162,7 +163,7 @@ impl Controller {
     }
 
     /// Writes the rule's condition, which says whether pods have yet to be evicted.
-    async fn sync_rule(&self, key: ObjectKey) -> Result<()> {
+    async fn sync_rule(&self, key: ObjectKey, queue: &WorkQueue) -> Result<()> {
         let Some(rules) = &self.rules else { return Ok(()) };
         let existing: HashSet<String> = rules.all().iter().map(|rule| rule.metadata.uid.clone()).collect();
         self.evicted.lock().retain(|uid, _| existing.contains(uid));
@@ -170,6 +171,7 @@ impl Controller {
         let mut as_no_execute = DeviceTaintRule::clone(&rule);
         NO_EXECUTE.clone_into(&mut as_no_execute.spec.taint.effect);
         let mut claims = self.claims.all();
+        queue.pace(&key, claims.len());
         claims.retain(|claim| eviction_time_by_rule(&as_no_execute, claim).is_some());
         let affected =
             HashSet::<ObjectKey>::from_iter(claims.iter().flat_map(|it| self.users(it)).map(|it| it.key())).len();

@@ -13,14 +13,15 @@ use serde_json::json;
 
 use self::scale::ScaleFinder;
 use crate::counts::count;
-use crate::pod_selector::{PodSelector, SelectorController};
+use crate::pod_selector::SelectorController;
 use crate::requests::map_merge_patch;
+use crate::selector_index::Selector;
 use crate::setup::Setup;
 
 /// How long a pod counts as disrupted if its eviction was granted but the pod is never deleted.
 const DELETION_TIMEOUT_SECONDS: i64 = 120;
 
-impl PodSelector for PodDisruptionBudget {
+impl Selector for PodDisruptionBudget {
     fn required_labels(&self) -> Option<&Labels> {
         self.spec.selector.as_ref().map(|selector| &selector.match_labels)
     }

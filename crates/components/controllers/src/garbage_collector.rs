@@ -17,10 +17,11 @@ use tokio::sync::watch;
 
 use self::decision::{Decision, FOREGROUND, ORPHAN, OwnerState, decide, is_deleting_dependents};
 use self::graph::{Graph, Node};
-use self::graph_builder::{GraphBuilder, informer_for, is_event};
+use self::graph_builder::{GraphBuilder, is_event};
 use crate::discovery::{DEFINITIONS, RECHECK_SECONDS, ServedKind};
 use crate::requests::{delete_options, ignore_not_found};
 use crate::setup::{Setup, WORKERS};
+use crate::shared_informers::informer_for;
 
 /// How long an orphaning deletion waits for a watch to catch up, in real time, before it lists the objects instead.
 const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(1);

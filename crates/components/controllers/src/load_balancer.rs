@@ -1,16 +1,21 @@
 //! Gives each Service of type LoadBalancer a simulated address. The Services' statuses are the only record of which are
 //! in use.
 
+mod pool;
+
+use std::collections::HashMap;
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use coracle_api::ObjectKey;
 use coracle_client::Requeue;
-use coracle_objects::network::{address_at, last_host_offset};
 use coracle_objects::service::ServiceType;
 use coracle_objects::{IpRanges, Resource, Service, View};
 use ipnet::IpNet;
+use parking_lot::Mutex;
 use serde_json::json;
 
+use self::pool::AddressPool;
 use crate::cached_client::CachedClient;
 use crate::setup::Setup;
 
@@ -31,14 +36,6 @@ fn addresses(service: &Service) -> Vec<String> {
     service.status.load_balancer.ingress.iter().map(|ingress| ingress.ip.clone()).collect()
 }
 
-/// Returns the address that the Service asks for if that is free and in the range, and otherwise the lowest free one.
-fn choose_address(range: IpNet, asked: &str, is_free: impl Fn(&IpAddr) -> bool) -> Option<IpAddr> {
-    // A range of one or two addresses has none to spare for the network itself.
-    let offsets = if range.max_prefix_len() - range.prefix_len() < 2 { 0..=1 } else { 1..=last_host_offset(range) };
-    let hosts = offsets.map_while(|offset| address_at(range, offset));
-    asked.parse().ok().filter(|asked: &IpAddr| range.contains(asked)).into_iter().chain(hosts).find(is_free)
-}
-
 /// Returns the range of each of the Service's families. If there is none, any address is better than waiting for ever.
 fn ranges_for(service: &Service, ranges: IpRanges) -> Vec<IpNet> {
     let matching: Vec<_> = service.spec.ip_families.iter().filter_map(|family| ranges.of_family(family)).collect();
@@ -55,9 +52,14 @@ pub(crate) async fn run(setup: &Setup) {
     let queue = context.queue("service-lb-controller");
     let handler_queue = queue.clone();
     let index = by_address.clone();
+    let pools = &Arc::<Mutex<HashMap<IpNet, AddressPool>>>::default();
+    let handler_pools = pools.clone();
     let _subscription = services.on_change(move |before, after| {
         after.into_iter().filter(|service| needs_address(service)).for_each(|service| handler_queue.add(service.key()));
         if before.is_some_and(|old| !addresses(old).is_empty() && after.is_none_or(|new| new.status != old.status)) {
+            for ip in before.into_iter().flat_map(|old| addresses(old)).filter_map(|ip| ip.parse().ok()) {
+                handler_pools.lock().values_mut().for_each(|pool| pool.release(ip));
+            }
             index.get(WAITING).iter().for_each(|service| handler_queue.add(service.key()));
         }
     });
@@ -67,8 +69,10 @@ pub(crate) async fn run(setup: &Setup) {
             return Ok(Requeue::OnChange);
         };
         let choose = |range: IpNet| {
-            let is_free = |ip: &IpAddr| by_address.get(&ip.to_string()).is_empty();
-            choose_address(range, &service.spec.load_balancer_ip, is_free).map(|ip| ip.to_string()).ok_or(range)
+            let is_free = |ip: &IpAddr| by_address.count(&ip.to_string()) == 0;
+            let mut pools = pools.lock();
+            let pool = pools.entry(range).or_insert_with(|| AddressPool::new(range));
+            pool.choose(&service.spec.load_balancer_ip, is_free).map(|ip| ip.to_string()).ok_or(range)
         };
         match ranges_for(&service, ranges).into_iter().map(choose).collect::<Result<Vec<_>, _>>() {
             Ok(ips) => {
@@ -90,25 +94,4 @@ pub(crate) async fn run(setup: &Setup) {
     };
     // There is one worker, so that two Services cannot be given the same address.
     queue.run(1, reconcile).await;
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_address_asked_for_is_given_only_if_it_is_free_and_in_the_range() {
-        let address = |last| IpAddr::from([203, 0, 113, last]);
-        for (asked, taken, expected) in [
-            ("", 0, Some(1)),
-            ("", 2, Some(3)),
-            ("203.0.113.9", 2, Some(9)),
-            ("203.0.113.2", 2, Some(3)),
-            ("192.0.2.9", 0, Some(1)),
-            ("", 254, None),
-        ] {
-            let chosen = choose_address("203.0.113.0/24".parse().unwrap(), asked, |ip| *ip > address(taken));
-            assert_eq!(chosen, expected.map(address), "{asked}");
-        }
-    }
 }

@@ -3,7 +3,7 @@
 
 mod report;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use coracle_api::{ObjectKey, Reason, ResourceId, Result, Status};
 use coracle_client::{Context, DeleteOptions, Propagation, Requeue, Selection, Subscription, WorkQueue};
@@ -16,6 +16,7 @@ use crate::cached_client::CachedClient;
 use crate::discovery::{RECHECK_SECONDS, ServedKind, on_api_service_change, wait_for_sync_with_timeout};
 use crate::requests::{delete_options, ignore_not_found};
 use crate::setup::{Setup, WORKERS};
+use crate::shared_informers::informer_for;
 use crate::template;
 
 const FINALIZER: &str = "kubernetes";
@@ -28,7 +29,7 @@ struct NamespaceController<'a> {
     queue: WorkQueue,
     /// For each resource whose objects keep a namespace from being finalized, its watch and the names of those
     /// namespaces.
-    awaited: Mutex<HashMap<ResourceId, (Subscription, Vec<String>)>>,
+    awaited: Mutex<HashMap<ResourceId, (Subscription, HashSet<String>)>>,
 }
 
 pub(crate) async fn run(setup: &Setup) {
@@ -59,7 +60,7 @@ impl NamespaceController<'_> {
         };
         let Some(mut namespace) = live.filter(needs_finalizing) else {
             self.awaited.lock().retain(|_, (_, names)| {
-                names.retain(|name| *name != key.name);
+                names.remove(&key.name);
                 !names.is_empty()
             });
             return Ok(Requeue::OnChange);
@@ -69,6 +70,7 @@ impl NamespaceController<'_> {
             return Ok(Requeue::At(begin));
         }
         let report = self.delete_contents(&key.name).await;
+        self.queue.pace(&key, report.remaining.values().sum());
         let now = self.context.clock.now();
         let conditions = report.conditions(&namespace.status.conditions, now);
         if conditions != namespace.status.conditions {
@@ -149,14 +151,14 @@ impl NamespaceController<'_> {
 
     /// Queues the namespace whenever one of the resource's objects in it is deleted or loses a finalizer.
     async fn watch_remaining(&self, resource: &ResourceId, namespace: &ObjectKey) {
-        let informer = self.context.informers.metadata(resource.clone());
+        let informer = informer_for(&self.context.informers, resource);
         let watch = || {
             let namespaces = self.namespaces.clone();
             let queue = self.queue.clone();
-            informer.on_change(move |before, after| {
-                let Some(PartialObjectMetadata { metadata }) = before.map(|object| &**object) else { return };
+            informer.on_untyped_change_without_replay(move |before, after| {
+                let Some(metadata) = before.map(|object| object.metadata()) else { return };
                 let key = ObjectKey::cluster(&metadata.namespace);
-                let has_progressed = after.is_none_or(|after| after.metadata.finalizers != metadata.finalizers);
+                let has_progressed = after.is_none_or(|after| after.metadata().finalizers != metadata.finalizers);
                 if has_progressed && namespaces.get(&key).is_some_and(|namespace| needs_finalizing(&namespace)) {
                     queue.add(key);
                 }
@@ -164,11 +166,10 @@ impl NamespaceController<'_> {
         };
         {
             let mut awaited = self.awaited.lock();
-            let (_, names) = awaited.entry(resource.clone()).or_insert_with(|| (watch(), Vec::new()));
-            if names.contains(&namespace.name) {
+            let (_, names) = awaited.entry(resource.clone()).or_insert_with(|| (watch(), HashSet::new()));
+            if !names.insert(namespace.name.clone()) {
                 return;
             }
-            names.push(namespace.name.clone());
         }
         // The objects may have gone before the watch began.
         wait_for_sync_with_timeout(std::slice::from_ref(&informer)).await;

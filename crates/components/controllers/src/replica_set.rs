@@ -8,11 +8,14 @@ use coracle_objects::workload::ReplicaStatus;
 use coracle_objects::{Condition, Pod, ReplicaSet, ReplicationController};
 use serde_json::Value;
 
-use crate::availability::Availability;
-use crate::counts::{count, to_length};
+use crate::counts::to_length;
+use crate::selector_index::Selector;
 use crate::setup::Setup;
 use crate::template;
-use crate::workload::{BURST_REPLICAS, ControllerBase, Owner, ReplacementBackoff, index_by_controller, pods_to_delete};
+use crate::workload::{
+    BURST_REPLICAS, ControllerBase, OwnedPod, OwnedPods, Owner, PodSummary, PodTracker, ReplacementBackoff,
+    index_by_controller, pods_to_delete,
+};
 
 pub(crate) const REPLICA_FAILURE: &str = "ReplicaFailure";
 
@@ -34,6 +37,12 @@ pub(crate) trait Replicated: Owner {
 
 impl Owner for ReplicaSet {
     const COMPONENT: &'static str = "replicaset-controller";
+}
+
+impl Selector for ReplicaSet {
+    fn required_labels(&self) -> Option<&Labels> {
+        Some(&self.spec.selector.match_labels)
+    }
 
     fn selects(&self, labels: &Labels) -> bool {
         self.spec.selector.matches(labels)
@@ -51,6 +60,12 @@ impl Replicated for ReplicaSet {
 
 impl Owner for ReplicationController {
     const COMPONENT: &'static str = "replication-controller";
+}
+
+impl Selector for ReplicationController {
+    fn required_labels(&self) -> Option<&Labels> {
+        Some(&self.spec.selector)
+    }
 
     fn selects(&self, labels: &Labels) -> bool {
         contains(labels, &self.spec.selector)
@@ -68,57 +83,110 @@ fn contains(labels: &Labels, required: &Labels) -> bool {
     required.iter().all(|(name, value)| labels.get(name) == Some(value))
 }
 
-pub(crate) async fn run<O: Replicated>(setup: &Setup) {
-    let base = ControllerBase::<O, Pod>::new(&setup.context);
-    let siblings = index_by_controller(&base.owners);
-    let backoff = base.replacement_backoff(&setup.context);
-    let counts_terminating =
-        O::HAS_TERMINATING_REPLICAS && setup.context.profile.has(Gate::DeploymentReplicaSetTerminatingReplicas);
-    base.run(|set| reconcile(&base, &siblings, &backoff, counts_terminating, set)).await;
+struct Controller<O> {
+    base: ControllerBase<O, Pod>,
+    tracker: PodTracker<PodCounts>,
+    siblings: Index<O>,
+    backoff: ReplacementBackoff,
 }
 
-async fn reconcile<O: Replicated>(
-    base: &ControllerBase<O, Pod>,
-    siblings: &Index<O>,
-    backoff: &ReplacementBackoff,
-    counts_terminating: bool,
-    set: Arc<O>,
-) -> Result<Requeue> {
-    let pods = base.children.claim(&*set, &|pod| pod.is_active().then_some(true)).await?;
-    let replicas = set.replicas();
-    let now = base.clock.now();
-    let wanted = if set.meta().is_deleting() { pods.len() } else { to_length(replicas.wanted) };
-    let retry_at = (pods.len() < wanted).then(|| backoff.retry_time(&set.key(), now)).flatten();
-    let (reason, scaled) = if pods.len() > wanted {
-        // During a rollout, the pods of the Deployment's other ReplicaSets also count towards how crowded a node is.
-        let siblings = set.meta().controller().map(|owner| siblings.get(&owner.uid)).unwrap_or_default();
-        let related: Vec<_> = siblings.iter().flat_map(|sibling| base.children_of(sibling)).collect();
-        (
-            "FailedDelete",
-            base.pod_control(&set).delete_pods(&pods_to_delete(&pods, pods.len() - wanted, &related, now)).await,
-        )
-    } else {
-        let burst = if retry_at.is_some() { 0 } else { BURST_REPLICAS };
-        let new: Vec<_> = (pods.len()..wanted).take(burst).map(|_| template::pod(&*set, replicas.template)).collect();
-        ("FailedCreate", base.pod_control(&set).create_pods(&new).await)
+pub(crate) async fn run<O: Replicated>(setup: &Setup) {
+    let base = ControllerBase::<O, Pod>::new(&setup.context);
+    let controller = Controller {
+        tracker: base.pod_tracker(),
+        siblings: index_by_controller(&base.owners),
+        backoff: base.replacement_backoff(&setup.context),
+        base,
     };
-    let failure = scaled.as_ref().err().map(|error| Condition::new(REPLICA_FAILURE, true, reason, &error.message));
-    let mut pods = base.children_of(&set);
-    let terminating = count(pods.iter().filter(|pod| pod.metadata.is_deleting() && !pod.is_finished()));
-    pods.retain(|pod| pod.is_active());
-    let mut status = replicas.status(set.meta().generation, &pods, failure, now);
-    status.terminating_replicas = counts_terminating.then_some(terminating);
-    base.owners.set_status(&set, replicas.status, &status).await?;
-    scaled.map(|()| replicas.availability(now).next_change(&pods).into_iter().chain(retry_at).min().into())
+    controller.base.run(|set| controller.reconcile(set)).await;
+}
+
+impl<O: Replicated> Controller<O> {
+    async fn reconcile(&self, set: Arc<O>) -> Result<Requeue> {
+        let Self { base, tracker, backoff, .. } = self;
+        let replicas = set.replicas();
+        let now = base.clock.now();
+        let filter = |pod: &Pod| pod.is_active().then_some(true);
+        let mut pods = tracker.claim(&base.children, &*set, &filter, replicas.no_pods(), now).await?;
+        let active = to_length(pods.summary.active);
+        let wanted = if set.meta().is_deleting() { active } else { to_length(replicas.wanted) };
+        let retry_at = (active < wanted).then(|| backoff.retry_time(&set.key(), now)).flatten();
+        let (reason, scaled) = if active > wanted {
+            let excess = self.excess(&set, &pods, active - wanted, now);
+            ("FailedDelete", base.pod_control(&set).delete_pods(&excess).await)
+        } else {
+            let burst = if retry_at.is_some() { 0 } else { BURST_REPLICAS };
+            let new: Vec<_> = (active..wanted).take(burst).map(|_| template::pod(&*set, replicas.template)).collect();
+            ("FailedCreate", base.pod_control(&set).create_pods(&new).await)
+        };
+        let failure = scaled.as_ref().err().map(|error| Condition::new(REPLICA_FAILURE, true, reason, &error.message));
+        tracker.refresh(&base.children, set.meta(), &mut pods, now);
+        let mut status = replicas.status(set.meta().generation, &pods.summary, failure, now);
+        if O::HAS_TERMINATING_REPLICAS && base.profile.has(Gate::DeploymentReplicaSetTerminatingReplicas) {
+            status.terminating_replicas = Some(pods.summary.terminating);
+        }
+        base.owners.set_status(&set, replicas.status, &status).await?;
+        scaled.map(|()| pods.next_change().into_iter().chain(retry_at).min().into())
+    }
+
+    /// Chooses `count` pods to delete. Their ranks depend on the time and on each other, so this visits them all.
+    fn excess(&self, set: &O, pods: &OwnedPods<PodCounts>, count: usize, now: Time) -> Vec<Arc<Pod>> {
+        let active: Vec<_> = pods.iter().filter(|pod| pod.is_active()).cloned().collect();
+        // During a rollout, the pods of the Deployment's other ReplicaSets also count towards how crowded a node is.
+        let mut related = Vec::new();
+        for sibling in set.meta().controller().map(|owner| self.siblings.get(&owner.uid)).unwrap_or_default() {
+            let is_own = sibling.meta().uid == set.meta().uid;
+            related.extend(if is_own { active.clone() } else { self.base.children_of(&sibling) });
+        }
+        pods_to_delete(&active, count.min(BURST_REPLICAS), &related, now)
+    }
+}
+
+/// The counts of a set's pods. All but `terminating` are of active pods.
+#[derive(Default)]
+struct PodCounts {
+    template_labels: Labels,
+    active: i32,
+    fully_labeled: i32,
+    ready: i32,
+    available: i32,
+    terminating: i32,
+}
+
+impl PodCounts {
+    fn count(&mut self, pod: &OwnedPod, step: i32) {
+        if pod.is_active() {
+            self.active += step;
+            self.fully_labeled += step * i32::from(contains(&pod.metadata.labels, &self.template_labels));
+            self.ready += step * i32::from(pod.is_ready());
+            self.available += step * i32::from(pod.is_available);
+        } else if !pod.is_finished() {
+            self.terminating += step;
+        }
+    }
+}
+
+impl PodSummary for PodCounts {
+    fn has_same_settings(&self, other: &Self) -> bool {
+        self.template_labels == other.template_labels
+    }
+
+    fn add(&mut self, pod: &OwnedPod) {
+        self.count(pod, 1);
+    }
+
+    fn remove(&mut self, pod: &OwnedPod) {
+        self.count(pod, -1);
+    }
 }
 
 impl Replicas<'_> {
-    fn availability(&self, now: Time) -> Availability {
-        Availability { min_ready_seconds: self.min_ready_seconds, now }
+    fn no_pods(&self) -> OwnedPods<PodCounts> {
+        let counts = PodCounts { template_labels: template::labels(self.template), ..PodCounts::default() };
+        OwnedPods::new(counts, self.min_ready_seconds)
     }
 
-    fn status(&self, generation: i64, pods: &[Arc<Pod>], failure: Option<Condition>, now: Time) -> ReplicaStatus {
-        let labels = template::labels(self.template);
+    fn status(&self, generation: i64, counts: &PodCounts, failure: Option<Condition>, now: Time) -> ReplicaStatus {
         let mut conditions = self.status.conditions.clone();
         match failure {
             None => conditions.retain(|each| each.r#type != REPLICA_FAILURE),
@@ -129,10 +197,10 @@ impl Replicas<'_> {
         }
         ReplicaStatus {
             observed_generation: generation,
-            replicas: count(pods),
-            fully_labeled_replicas: count(pods.iter().filter(|pod| contains(&pod.metadata.labels, &labels))),
-            ready_replicas: count(pods.iter().filter(|pod| pod.is_ready())),
-            available_replicas: count(pods.iter().filter(|pod| self.availability(now).is_available(pod))),
+            replicas: counts.active,
+            fully_labeled_replicas: counts.fully_labeled,
+            ready_replicas: counts.ready,
+            available_replicas: counts.available,
             terminating_replicas: None,
             conditions,
         }
@@ -153,21 +221,24 @@ mod tests {
     #[test]
     fn a_ready_pod_becomes_available_after_min_ready_seconds() {
         let pods = [pod("a").label("app", "a").ready(0), pod("b").ready(5), pod("c")].map(|pod| pod.build());
+        let mut pods = set().replicas().no_pods().with(&pods, at(5));
         for (now, available, next) in [(9, 0, Some(10)), (10, 1, Some(15)), (15, 2, None)] {
-            let status = set().replicas().status(1, &pods, None, at(now));
+            pods.advance_to(at(now));
+            let status = set().replicas().status(1, &pods.summary, None, at(now));
             let counts =
                 [status.replicas, status.fully_labeled_replicas, status.ready_replicas, status.available_replicas];
             assert_eq!(counts, [3, 1, 2, available]);
-            assert_eq!(set().replicas().availability(at(now)).next_change(&pods), next.map(at));
+            assert_eq!(pods.next_change(), next.map(at));
         }
     }
 
     #[test]
     fn a_failure_is_written_once_and_cleared_by_success() {
         let failure = |message: &str| Some(Condition::new(REPLICA_FAILURE, true, "FailedCreate", message));
-        let failed = ReplicaSet { status: set().replicas().status(1, &[], failure("first"), at(0)), ..set() };
+        let failed =
+            ReplicaSet { status: set().replicas().status(1, &PodCounts::default(), failure("first"), at(0)), ..set() };
         assert_eq!(failed.status.conditions[0].message, "first");
-        assert_eq!(failed.replicas().status(1, &[], failure("second"), at(1)), failed.status);
-        assert_eq!(failed.replicas().status(1, &[], None, at(2)).conditions, []);
+        assert_eq!(failed.replicas().status(1, &PodCounts::default(), failure("second"), at(1)), failed.status);
+        assert_eq!(failed.replicas().status(1, &PodCounts::default(), None, at(2)).conditions, []);
     }
 }

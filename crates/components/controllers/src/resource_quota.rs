@@ -89,12 +89,15 @@ impl ResourceQuotaController<'_> {
         let now = self.context.clock.now();
         let mut expiries = BTreeSet::new();
         let mut cached_usage = Vec::new();
+        let mut visited = 0;
         for name in quota.counted_resources() {
             let Some(monitor) = self.monitor(name).await? else { continue };
             let cached = (monitor.cached)(&key.namespace);
+            visited += cached.len();
             expiries.extend(cached.iter().filter_map(CountedObject::stops_counting_at).filter(|time| *time > now));
             cached_usage.push((name, monitor, quota.calculate_usage(name, &cached, now)));
         }
+        self.queue.pace(&key, visited);
         let mut wrong = sum(cached_usage.iter().map(|(.., usage)| usage));
         wrong.retain(|name, amount| used.get(name) != Some(&*amount));
         let mut listed_usage = Vec::new();

@@ -1,6 +1,7 @@
 //! The ServiceCIDR controller. It marks each ServiceCIDR as ready, and keeps a deleted one while a Service needs it.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use coracle_api::{ObjectKey, Result, Time};
 use coracle_client::{Informer, Requeue};
@@ -33,14 +34,17 @@ pub(crate) async fn run(Setup { context, .. }: &Setup) {
     ];
     addresses.wait_for_sync().await;
     ranges.wait_for_sync().await;
+    let queue = &queue;
     let reconcile = |key: ObjectKey| async move {
         let Some(range) = ranges.get(&key) else { return Ok(Requeue::OnChange) };
         let now = context.clock.now();
+        let addresses = if range.metadata.is_deleting() { addresses.all() } else { Vec::new() };
+        queue.pace(&key, addresses.len());
         let mut finalizers = range.metadata.finalizers.clone();
         match range.metadata.deletion_timestamp.map(|time| time.plus_seconds(DELETION_GRACE_SECONDS)) {
             None if !range.metadata.has_finalizer(FINALIZER) => finalizers.push(FINALIZER.to_owned()),
             None => set_ready(ranges, &range, true, "", "Services may get addresses from these ranges", now).await?,
-            Some(_) if is_needed(&range, ranges, addresses) => {
+            Some(_) if is_needed(&range, ranges, &addresses) => {
                 let message = "Services still have addresses that no other ServiceCIDR contains";
                 set_ready(ranges, &range, false, "Terminating", message, now).await?;
             }
@@ -57,11 +61,10 @@ pub(crate) async fn run(Setup { context, .. }: &Setup) {
 }
 
 /// Returns whether a Service has an address that is in this ServiceCIDR and in no other.
-fn is_needed(range: &ServiceCIDR, all: &Informer<ServiceCIDR>, addresses: &Informer<PartialObjectMetadata>) -> bool {
+fn is_needed(range: &ServiceCIDR, all: &Informer<ServiceCIDR>, addresses: &[Arc<PartialObjectMetadata>]) -> bool {
     let has = |range: &ServiceCIDR, ip: IpAddr| range.spec.cidrs.iter().any(|cidr| is_host_in(*cidr, ip));
     let mut others = all.all();
     others.retain(|other| other.metadata.name != range.metadata.name);
-    let addresses = addresses.all();
     let cluster_ips = addresses.iter().filter(|address| is_cluster_ip(&address.metadata.labels));
     let mut cluster_ips = cluster_ips.filter_map(|address| address.metadata.name.parse().ok());
     cluster_ips.any(|ip| has(range, ip) && !others.iter().any(|other| has(other, ip)))

@@ -5,6 +5,7 @@ pub(crate) mod binder;
 pub(crate) mod ephemeral;
 #[cfg(test)]
 mod fixtures;
+mod free_volumes;
 mod matching;
 pub(crate) mod protection;
 mod reclaim;

@@ -1,9 +1,12 @@
 //! What the controllers of owner kinds share: ReplicaSets, Deployments, StatefulSets, DaemonSets, Jobs and CronJobs.
 
 mod backoff;
+mod change_log;
 mod history;
+mod owned_pods;
 mod owner;
 mod pod_control;
+mod pod_tracker;
 mod ref_manager;
 
 use std::sync::Arc;
@@ -13,10 +16,13 @@ use coracle_client::{Context, EventRecorder, Requeue, WorkQueue};
 use coracle_objects::{Pod, Resource};
 
 pub(crate) use self::backoff::ReplacementBackoff;
+pub(crate) use self::change_log::ChangeLog;
 pub(crate) use self::history::{ControllerRevision, REVISION_LABEL, RevisionControl, revision_of};
+pub(crate) use self::owned_pods::{OwnedPod, OwnedPods, PodSummary};
 pub(crate) use self::owner::{Owner, controller_key, creation_order};
 use self::owner::{OwnerKind, Owners};
 pub(crate) use self::pod_control::{BURST_REPLICAS, PodControl, pods_to_delete};
+pub(crate) use self::pod_tracker::PodTracker;
 use self::ref_manager::ControllerRefManager;
 pub(crate) use self::ref_manager::index_by_controller;
 use crate::cached_client::CachedClient;
@@ -84,6 +90,11 @@ impl<O: Owner> ControllerBase<O, Pod> {
     /// Returns the means to create and delete the pods of `owner`.
     pub(crate) fn pod_control<'a>(&'a self, owner: &'a O) -> PodControl<'a> {
         PodControl::new(owner, &self.children, &self.events)
+    }
+
+    /// Starts keeping a summary of each owner's pods.
+    pub(crate) fn pod_tracker<S: PodSummary>(&self) -> PodTracker<S> {
+        PodTracker::new(&self.owners, &self.children, &self.queue)
     }
 
     /// Starts tracking the owners whose new pods fail at once.

@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use crate::counts::to_length;
 use crate::job::{COMPLETE, Job};
+use crate::selector_index::Selector;
 use crate::workload::Owner;
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -73,8 +74,14 @@ impl From<&Job> for ActiveJob {
 
 impl Owner for CronJob {
     const COMPONENT: &'static str = "cronjob-controller";
+}
 
-    /// A CronJob has no selector, and adopts nothing.
+/// A CronJob has no selector, and adopts nothing.
+impl Selector for CronJob {
+    fn required_labels(&self) -> Option<&Labels> {
+        None
+    }
+
     fn selects(&self, _: &Labels) -> bool {
         false
     }

@@ -35,7 +35,6 @@ pub(super) enum NodeFit {
 
 /// A DaemonSet's pod with its labels and tolerations, not yet tied to a node.
 pub(super) struct DaemonPodTemplate {
-    pub(super) hash: String,
     pod: Value,
     spec: PodSpec,
 }
@@ -61,7 +60,7 @@ impl DaemonPodTemplate {
             }
         });
         let spec = PodSpec::deserialize(&pod["spec"]).map_err(Status::internal)?;
-        Ok(Self { hash: hash.to_owned(), pod, spec })
+        Ok(Self { pod, spec })
     }
 
     pub(super) fn fit(&self, node: &Node) -> NodeFit {

@@ -7,6 +7,7 @@ use coracle_objects::{ObjectMeta, resource};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::selector_index::Selector;
 use crate::workload::Owner;
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -45,6 +46,12 @@ pub(super) struct Status {
 
 impl Owner for DaemonSet {
     const COMPONENT: &'static str = "daemonset-controller";
+}
+
+impl Selector for DaemonSet {
+    fn required_labels(&self) -> Option<&Labels> {
+        Some(&self.spec.selector.match_labels)
+    }
 
     fn selects(&self, labels: &Labels) -> bool {
         self.spec.selector.matches(labels)

@@ -8,8 +8,9 @@ use serde_json::{Value, json};
 
 use super::view::Deployment;
 
+use crate::selector_index::Selector;
 use crate::template;
-use crate::workload::{Owner, creation_order};
+use crate::workload::creation_order;
 
 pub(super) const REVISION: &str = "deployment.kubernetes.io/revision";
 pub(super) const DESIRED_REPLICAS: &str = "deployment.kubernetes.io/desired-replicas";

@@ -7,6 +7,7 @@ use coracle_objects::{Condition, ObjectMeta, resource};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::selector_index::Selector;
 use crate::workload::Owner;
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -48,6 +49,12 @@ pub(crate) struct Status {
 
 impl Owner for Deployment {
     const COMPONENT: &'static str = "deployment-controller";
+}
+
+impl Selector for Deployment {
+    fn required_labels(&self) -> Option<&Labels> {
+        Some(&self.spec.selector.match_labels)
+    }
 
     fn selects(&self, labels: &Labels) -> bool {
         self.spec.selector.matches(labels)

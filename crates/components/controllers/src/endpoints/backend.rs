@@ -8,12 +8,12 @@ use coracle_objects::service::{ServicePort, ServiceType};
 use coracle_objects::{Condition, ObjectReference, Pod, Service};
 
 use super::view::{Address, Port};
-use crate::pod_selector::PodSelector;
+use crate::selector_index::Selector;
 
 const HEADLESS: &str = "service.kubernetes.io/headless";
 pub(super) const TRIGGER_TIME: &str = "endpoints.kubernetes.io/last-change-trigger-time";
 
-impl PodSelector for Service {
+impl Selector for Service {
     fn required_labels(&self) -> Option<&Labels> {
         Some(&self.spec.selector)
             .filter(|selector| !selector.is_empty() && self.spec.r#type != ServiceType::ExternalName)

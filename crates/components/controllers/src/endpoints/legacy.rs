@@ -11,8 +11,9 @@ use serde_json::json;
 use super::backend::{self, TRIGGER_TIME};
 use super::view::{Endpoints, Subset, uid};
 use crate::cached_client::CachedClient;
-use crate::pod_selector::{PodSelector, SelectorController};
+use crate::pod_selector::SelectorController;
 use crate::requests::{is_namespace_terminating, map_merge_patch};
+use crate::selector_index::Selector;
 use crate::setup::Setup;
 
 const MANAGED_BY: &str = "endpoints.kubernetes.io/managed-by";

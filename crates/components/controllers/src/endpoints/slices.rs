@@ -11,7 +11,8 @@ use coracle_objects::{Node, Pod, Resource, Service};
 use super::backend;
 use super::slice_reconciler::{DesiredSlices, SliceGroup, SliceReconciler};
 use super::view::{Conditions, Endpoint, EndpointSlice, HintTarget, Hints, uid};
-use crate::pod_selector::{PodSelector, SelectorController};
+use crate::pod_selector::SelectorController;
+use crate::selector_index::Selector;
 use crate::setup::Setup;
 
 const MANAGER: &str = "endpointslice-controller.k8s.io";

@@ -43,6 +43,10 @@ pub(super) struct Graph {
     nodes: HashMap<String, Node>,
     /// The dependents of each uid that an owner reference names, whether or not such an object exists.
     owners: HashMap<String, OwnerEntry>,
+    /// The keys of `owners` that are not among `nodes`.
+    missing_owners: HashSet<String>,
+    /// How many nodes each resource has.
+    sizes: HashMap<ResourceId, usize>,
 }
 
 #[derive(Default)]
@@ -76,22 +80,25 @@ impl Graph {
 
     /// Returns the uids of the objects that name an owner which is not in the graph.
     pub(super) fn with_missing_owners(&self) -> Vec<String> {
-        self.owners
-            .keys()
-            .filter(|uid| !self.nodes.contains_key(*uid))
-            .flat_map(|uid| self.dependent_uids(uid))
-            .cloned()
-            .collect()
+        self.missing_owners.iter().flat_map(|uid| self.dependent_uids(uid)).cloned().collect()
     }
 
     pub(super) fn put(&mut self, node: Node) -> Vec<String> {
         let meta = node.meta();
         let before = self.nodes.insert(meta.uid.clone(), node.clone());
+        if before.as_ref().is_none_or(|before| before.kind.resource != node.kind.resource) {
+            before.iter().for_each(|before| self.uncount(before));
+            *self.sizes.entry(node.kind.resource.clone()).or_default() += 1;
+            self.missing_owners.remove(&meta.uid);
+        }
         let before = before.as_ref().map(Node::meta);
         let mut affected = Vec::new();
         if before.is_none_or(|before| before.owner_references != meta.owner_references) {
             for owner in &meta.owner_references {
                 self.owners.entry(owner.uid.clone()).or_default().dependents.insert(meta.uid.clone());
+                if !self.nodes.contains_key(&owner.uid) {
+                    self.missing_owners.insert(owner.uid.clone());
+                }
             }
             affected.extend(before.map(|before| self.unlink(before, &meta.owner_references)).unwrap_or_default());
         }
@@ -108,9 +115,11 @@ impl Graph {
 
     pub(super) fn remove(&mut self, uid: &str) -> Vec<String> {
         let Some(node) = self.nodes.remove(uid) else { return Vec::new() };
+        self.uncount(&node);
         let mut affected = self.unlink(node.meta(), &[]);
         if let Some(owned) = self.owners.get_mut(uid) {
             owned.deleted_kind = Some(node.kind);
+            self.missing_owners.insert(uid.to_owned());
             affected.extend(owned.dependents.iter().cloned());
         }
         affected
@@ -119,8 +128,16 @@ impl Graph {
     /// Removes the objects of a resource that is no longer watched.
     pub(super) fn forget(&mut self, resource: &ResourceId) -> Vec<String> {
         let nodes = self.nodes.values().filter(|node| node.kind.resource == *resource);
-        let uids: Vec<String> = nodes.map(|node| node.meta().uid.clone()).collect();
+        // The objects are usually deleted before their definition, and then no node is visited.
+        let size = self.sizes.remove(resource).unwrap_or(0);
+        let uids: Vec<String> = nodes.take(size).map(|node| node.meta().uid.clone()).collect();
         uids.iter().flat_map(|uid| self.remove(uid)).collect()
+    }
+
+    fn uncount(&mut self, node: &Node) {
+        if let Some(size) = self.sizes.get_mut(&node.kind.resource) {
+            *size -= 1;
+        }
     }
 
     fn dependent_uids(&self, owner: &str) -> impl Iterator<Item = &String> {
@@ -138,6 +155,7 @@ impl Graph {
                 .is_some_and(|owned| owned.dependents.remove(&before.uid) && owned.dependents.is_empty())
             {
                 self.owners.remove(uid);
+                self.missing_owners.remove(uid);
             }
         }
         uids().filter(|uid| self.nodes.get(*uid).is_some_and(|owner| is_finalizing(owner.meta()))).cloned().collect()
@@ -180,7 +198,21 @@ mod tests {
         assert_eq!(graph.with_missing_owners(), ["child"]);
         assert!(graph.deleted_kind("owner").is_some());
         graph.remove("child");
-        assert!(graph.owners.is_empty());
+        assert!(graph.owners.is_empty() && graph.missing_owners.is_empty());
+    }
+
+    #[test]
+    fn an_owner_is_missing_until_it_is_seen_and_again_once_its_resource_is_forgotten() {
+        let mut graph = Graph::default();
+        graph.put(child("a", false));
+        assert_eq!(graph.with_missing_owners(), ["child"]);
+        let mut owner = node("owner", json!({}));
+        let resource = ResourceId::of("example.com", "v1", "secrets");
+        Arc::make_mut(&mut owner.kind).resource = resource.clone();
+        graph.put(owner);
+        assert!(graph.with_missing_owners().is_empty());
+        assert_eq!(graph.forget(&resource), ["child"]);
+        assert_eq!(graph.with_missing_owners(), ["child"]);
     }
 
     #[test]

@@ -1,50 +1,20 @@
 //! Fills the graph, with one watch on each kind that the server serves.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use coracle_api::{ObjectKey, ResourceId};
-use coracle_client::{Backoff, Context, InformerFactory, Subscription, UntypedInformer, WorkQueue};
-use coracle_objects::{self as objects, Resource};
+use coracle_client::{Backoff, Context, Subscription, UntypedInformer, WorkQueue};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
 use super::graph::{Graph, Node};
 use crate::discovery::{DEFINITIONS, ServedKind, on_api_service_change, wait_for_sync_with_timeout};
+use crate::shared_informers::informer_for;
 
 /// A server may begin to serve a kind a moment after its definition changes, so discovery is repeated after this long.
 const REDISCOVERY_DELAY: Duration = Duration::from_secs(1);
-
-type InformerLookup = fn(&InformerFactory, &ResourceId) -> Option<UntypedInformer>;
-
-/// The kinds that other controllers cache anyway. Using their informers saves a second watch and a second copy.
-const SHARED_INFORMERS: &[InformerLookup] = &[
-    shared_informer::<objects::Pod>,
-    shared_informer::<objects::Node>,
-    shared_informer::<objects::Namespace>,
-    shared_informer::<objects::Service>,
-    shared_informer::<objects::ReplicaSet>,
-    shared_informer::<objects::ReplicationController>,
-    shared_informer::<objects::StatefulSet>,
-    shared_informer::<objects::PodDisruptionBudget>,
-    shared_informer::<objects::PersistentVolume>,
-    shared_informer::<objects::PersistentVolumeClaim>,
-    shared_informer::<objects::StorageClass>,
-    shared_informer::<crate::autoscaler::HorizontalPodAutoscaler>,
-    shared_informer::<crate::job::Job>,
-    shared_informer::<crate::workload::ControllerRevision>,
-];
-
-fn shared_informer<T: Resource>(informers: &InformerFactory, resource: &ResourceId) -> Option<UntypedInformer> {
-    (*resource == T::RESOURCE).then(|| UntypedInformer::clone(&informers.of::<T>()))
-}
-
-/// Returns the informer from which the graph gets this resource's objects.
-pub(super) fn informer_for(informers: &InformerFactory, resource: &ResourceId) -> UntypedInformer {
-    let shared = SHARED_INFORMERS.iter().find_map(|lookup| lookup(informers, resource));
-    shared.unwrap_or_else(|| UntypedInformer::clone(&informers.metadata(resource.clone())))
-}
 
 /// Keeps the graph current, and queues the objects that each change affects.
 pub(super) struct GraphBuilder<'a> {
@@ -97,9 +67,8 @@ impl<'a> GraphBuilder<'a> {
         };
         self.kinds.send_replace(None);
         let wanted: Vec<&ServedKind> = kinds.iter().filter(|kind| kind.is_collectable && !is_event(kind)).collect();
-        for (resource, monitor) in
-            monitors.extract_if(|resource, _| wanted.iter().all(|kind| kind.resource != *resource))
-        {
+        let wanted_resources: HashSet<&ResourceId> = wanted.iter().map(|kind| &kind.resource).collect();
+        for (resource, monitor) in monitors.extract_if(|resource, _| !wanted_resources.contains(resource)) {
             drop(monitor);
             self.enqueue(self.graph.lock().forget(&resource));
         }
@@ -115,6 +84,9 @@ impl<'a> GraphBuilder<'a> {
         wait_for_sync_with_timeout(&started).await;
         self.kinds.send_replace(Some(kinds));
         self.enqueue(self.graph.lock().with_missing_owners());
+        if let Some(rest) = self.context.client.pacer().rest(monitors.len()) {
+            rest.await;
+        }
     }
 
     fn monitor(&self, informer: &UntypedInformer, kind: &ServedKind) -> Subscription {

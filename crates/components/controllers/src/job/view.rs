@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use super::policy::{FailurePolicy, SuccessPolicy};
 use super::tracking::TRACKING_FINALIZER;
+use crate::selector_index::Selector;
 use crate::workload::Owner;
 
 pub(crate) const COMPLETE: &str = "Complete";
@@ -80,6 +81,12 @@ impl UncountedPods {
 impl Owner for Job {
     const COMPONENT: &'static str = "job-controller";
     const FINALIZERS: &'static [&'static str] = &[TRACKING_FINALIZER];
+}
+
+impl Selector for Job {
+    fn required_labels(&self) -> Option<&Labels> {
+        Some(&self.spec.selector.match_labels)
+    }
 
     fn selects(&self, labels: &Labels) -> bool {
         self.spec.selector.matches(labels)

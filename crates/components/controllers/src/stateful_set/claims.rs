@@ -4,14 +4,14 @@
 use coracle_api::{ObjectKey, Result};
 use coracle_client::{Context, EventRecorder, Subscription};
 use coracle_objects::pod::Phase;
-use coracle_objects::{OwnerReference, PersistentVolumeClaim, Pod, Resource, StatefulSet, View};
+use coracle_objects::{OwnerReference, PersistentVolumeClaim, Pod, Resource, StatefulSet};
 use serde_json::{Value, json};
 
-use super::identity::{claim_name, ordinals, pod_name};
+use super::identity::{claim_name, claim_prefix, ordinals, pod_name};
 use crate::cached_client::CachedClient;
 use crate::requests::is_namespace_terminating;
 use crate::template;
-use crate::workload::ControllerBase;
+use crate::workload::{ChangeLog, ControllerBase};
 
 pub(super) struct Claims {
     claims: CachedClient<PersistentVolumeClaim>,
@@ -20,17 +20,18 @@ pub(super) struct Claims {
 }
 
 impl Claims {
-    pub(super) fn new(context: &Context, base: &ControllerBase<StatefulSet, Pod>) -> Self {
+    pub(super) fn new(context: &Context, base: &ControllerBase<StatefulSet, Pod>, changes: ChangeLog) -> Self {
         let claims = CachedClient::<PersistentVolumeClaim>::new(context);
-        let sets = base.owners.clone();
-        let queue = base.queue.clone();
+        let by_prefix = base.owners.index("claim prefix", |set| {
+            let prefix = |template| ObjectKey::new(&set.metadata.namespace, claim_prefix(set, template)).to_string();
+            set.spec.volume_claim_templates.iter().map(prefix).collect()
+        });
         let _subscription = claims.on_change(move |before, after| {
             let Some(claim) = before.or(after).map(|claim| &claim.metadata) else { return };
-            let prefix = claim.name.rsplit_once('-').map_or("", |(prefix, _)| prefix);
-            sets.in_namespace(&claim.namespace)
-                .iter()
-                .filter(|set| prefix.ends_with(&set.metadata.name))
-                .for_each(|set| queue.add(set.key()));
+            let Some((prefix, ordinal)) = claim.name.rsplit_once('-') else { return };
+            for set in by_prefix.get(&ObjectKey::new(&claim.namespace, prefix).to_string()) {
+                changes.record_pod(&set.metadata.uid, &format!("{}-{ordinal}", set.metadata.name));
+            }
         });
         Self { claims, events: base.events.clone(), _subscription }
     }

@@ -16,17 +16,22 @@ pub(super) fn ordinals(set: &StatefulSet) -> Range<i64> {
 }
 
 /// Returns the pod's ordinal, or `None` if its name is not one that this set gives out.
-pub(super) fn ordinal(set: &StatefulSet, pod: &Pod) -> Option<i64> {
-    let ordinal = pod.metadata.name.rsplit_once('-')?.1.parse().ok()?;
-    (pod.metadata.name == pod_name(set, ordinal)).then_some(ordinal)
+pub(super) fn ordinal(set_name: &str, pod: &Pod) -> Option<i64> {
+    let (prefix, suffix) = pod.metadata.name.rsplit_once('-')?;
+    suffix.parse().ok().filter(|ordinal: &i64| prefix == set_name && ordinal.to_string() == suffix)
 }
 
 pub(super) fn pod_name(set: &StatefulSet, ordinal: i64) -> String {
     format!("{}-{ordinal}", set.metadata.name)
 }
 
+/// Returns what the names of a template's claims have before their ordinals.
+pub(super) fn claim_prefix(set: &StatefulSet, claim_template: &Value) -> String {
+    format!("{}-{}", claim_template["metadata"]["name"].as_str().unwrap_or_default(), set.metadata.name)
+}
+
 pub(super) fn claim_name(set: &StatefulSet, claim_template: &Value, ordinal: i64) -> String {
-    format!("{}-{}", claim_template["metadata"]["name"].as_str().unwrap_or_default(), pod_name(set, ordinal))
+    format!("{}-{ordinal}", claim_prefix(set, claim_template))
 }
 
 pub(super) fn labels(set: &StatefulSet, ordinal: i64) -> Labels {

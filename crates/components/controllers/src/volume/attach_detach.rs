@@ -10,7 +10,7 @@ use std::fmt::Write;
 use std::sync::Arc;
 
 use coracle_api::{Clock, ObjectKey, Result, Time};
-use coracle_client::{EventRecorder, Requeue};
+use coracle_client::{EventRecorder, Requeue, WorkQueue};
 use coracle_objects::csi::{VolumeAttachment, VolumeId};
 use coracle_objects::node::AttachedVolume;
 use coracle_objects::{PersistentVolume, Resource};
@@ -45,6 +45,7 @@ struct NodeState {
 
 struct AttachDetachController {
     caches: Caches,
+    queue: WorkQueue,
     clock: Clock,
     recorder: EventRecorder,
     /// The state of each volume, by its unique name. A worker takes the entry out while it reconciles the volume.
@@ -72,7 +73,13 @@ pub(crate) async fn run(Setup { context, .. }: &Setup) {
         }
     }
     let recorder = context.recorder("attachdetach-controller", "");
-    let controller = AttachDetachController { caches, clock: context.clock.clone(), recorder, volumes: volumes.into() };
+    let controller = AttachDetachController {
+        caches,
+        queue: queue.clone(),
+        clock: context.clock.clone(),
+        recorder,
+        volumes: volumes.into(),
+    };
     queue.run(WORKERS, |key| controller.reconcile(key)).await;
 }
 
@@ -93,6 +100,7 @@ impl AttachDetachController {
 
     async fn sync_volume(&self, id: VolumeId<'_>, state: &mut VolumeState) -> Result<Requeue> {
         let demands = self.caches.demands(id);
+        self.queue.pace(&ObjectKey::cluster(id.unique_name()), demands.values().map(|demand| demand.pods.len()).sum());
         for node in self.caches.nodes_with_attachment(id) {
             state.nodes.entry(node).or_default();
         }

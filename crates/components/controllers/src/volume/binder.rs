@@ -4,11 +4,13 @@
 use std::sync::Arc;
 
 use coracle_api::{ObjectKey, Result};
-use coracle_client::{EventRecorder, Index, Requeue};
+use coracle_client::{EventRecorder, Index, Requeue, WorkQueue};
 use coracle_objects::storage::{BIND_COMPLETED, BOUND_BY_CONTROLLER, Phase};
 use coracle_objects::{PersistentVolume, PersistentVolumeClaim, Resource, StorageClass, View};
+use parking_lot::Mutex;
 use serde_json::json;
 
+use super::free_volumes::{FreeVolumes, is_free};
 use super::matching::{self, BindDecision, is_bind_completed};
 use super::reclaim::{self, VolumeAction};
 use super::{PROVISIONER, enqueue_related};
@@ -21,8 +23,14 @@ struct Binder {
     claims: CachedClient<PersistentVolumeClaim>,
     volumes: CachedClient<PersistentVolume>,
     classes: CachedClient<StorageClass>,
-    /// The volumes by their claim's `NAMESPACE/NAME`, and the free ones by the name of their class.
+    /// The volumes by their claim's `NAMESPACE/NAME`.
     volumes_for: Index<PersistentVolume>,
+    /// A volume is taken out while it is being bound, so that the workers do not all choose the same one.
+    free: Arc<Mutex<FreeVolumes>>,
+    unbound_by_class: Index<PersistentVolumeClaim>,
+    claim_queue: WorkQueue,
+    /// The names of the classes whose free volumes may suit a waiting claim.
+    class_queue: WorkQueue,
     recorder: EventRecorder,
 }
 
@@ -41,22 +49,38 @@ pub(crate) async fn run(Setup { context, .. }: &Setup) {
     let claims = CachedClient::new(context);
     let volumes = CachedClient::new(context);
     let classes = CachedClient::new(context);
-    let volumes_for = volumes.index("for", |volume: &PersistentVolume| {
-        vec![volume.claim().map_or_else(|| volume.class().to_owned(), |claim| claim.to_string())]
-    });
+    let volumes_for =
+        volumes.index("for", |volume: &PersistentVolume| Vec::from_iter(volume.claim().map(|claim| claim.to_string())));
     let by_volume_name = claims.index("volume", |claim: &PersistentVolumeClaim| vec![claim.spec.volume_name.clone()]);
     let unbound_by_class = index_unbound_by_class(&claims);
     let unbound_for_class_changes = index_unbound_by_class(&claims);
     let volumes_by_claim = volumes_for.clone();
-    let [claim_queue, volume_queue] = ["claim-binder", "volume-binder"].map(|name| context.queue(name));
+    let free = Arc::<Mutex<FreeVolumes>>::default();
+    let [claim_queue, volume_queue, class_queue] =
+        ["claim-binder", "volume-binder", "class-binder"].map(|name| context.queue(name));
     let _subscriptions = [
+        volumes.on_change({
+            let free = free.clone();
+            let class_queue = class_queue.clone();
+            move |before, after| {
+                let mut free = free.lock();
+                before.into_iter().for_each(|volume| free.remove(volume));
+                after.into_iter().for_each(|volume| free.insert(volume));
+                let changed = before.into_iter().chain(after).filter(|volume| is_free(volume));
+                changed.for_each(|volume| class_queue.add(ObjectKey::cluster(volume.class())));
+            }
+        }),
+        // A claim that was offered a volume may be changed or deleted before it takes it.
+        enqueue_related(&claims, &class_queue, |claim| {
+            Vec::from_iter(
+                claim.spec.volume_name.is_empty().then(|| ObjectKey::cluster(claim.class().unwrap_or_default())),
+            )
+        }),
         claims.enqueue_changes(&claim_queue),
         volumes.enqueue_changes(&volume_queue),
         enqueue_related(&claims, &volume_queue, move |claim| keys(volumes_by_claim.get(&claim.key().to_string()))),
         enqueue_related(&volumes, &claim_queue, move |volume| {
-            let candidates =
-                volume.claim().map_or_else(|| keys(unbound_by_class.get(volume.class())), |claim| vec![claim]);
-            [candidates, keys(by_volume_name.get(&volume.metadata.name))].concat()
+            volume.claim().into_iter().chain(keys(by_volume_name.get(&volume.metadata.name))).collect()
         }),
         enqueue_related(&classes, &claim_queue, move |class: &StorageClass| {
             keys([unbound_for_class_changes.get(&class.metadata.name), unbound_for_class_changes.get("")].concat())
@@ -64,14 +88,45 @@ pub(crate) async fn run(Setup { context, .. }: &Setup) {
     ];
     tokio::join!(claims.wait_for_sync(), volumes.wait_for_sync(), classes.wait_for_sync());
     let recorder = context.recorder("persistentvolume-controller", "");
-    let binder = Binder { claims, volumes, classes, volumes_for, recorder };
+    let binder =
+        Binder { claims, volumes, classes, volumes_for, free, unbound_by_class, claim_queue, class_queue, recorder };
     tokio::join!(
-        claim_queue.run(WORKERS, async |key| binder.sync_claim(key).await.map(|()| Requeue::OnChange)),
+        binder.class_queue.run(1, async |key| {
+            binder.offer_volumes(&key);
+            Ok(Requeue::OnChange)
+        }),
+        binder.claim_queue.run(WORKERS, async |key| binder.sync_claim(key).await.map(|()| Requeue::OnChange)),
         volume_queue.run(WORKERS, async |key| binder.sync_volume(key).await.map(|()| Requeue::OnChange)),
     );
 }
 
 impl Binder {
+    /// Queues one waiting claim for each free volume of a class that suits one. Queuing them all would reconcile every
+    /// waiting claim for each new volume.
+    fn offer_volumes(&self, class: &ObjectKey) {
+        if self.unbound_by_class.count(&class.name) == 0
+            || self.classes.get(class).is_some_and(|class| class.waits_for_consumer())
+        {
+            return;
+        }
+        let mut free = self.free.lock().of_class(&class.name);
+        if free.count() == 0 {
+            return;
+        }
+        let claims = self.unbound_by_class.get(&class.name);
+        self.class_queue.pace(class, claims.len() + free.count());
+        let served = claims.iter().filter(|claim| !is_bind_completed(claim) && free.take_for(claim).is_some());
+        served.for_each(|claim| self.claim_queue.add(claim.key()));
+    }
+
+    /// Binds a claim to a volume that was taken out of the free ones, and puts the volume back if it stays free.
+    async fn bind_free(&self, claim: &PersistentVolumeClaim, volume: &PersistentVolume) -> Result<()> {
+        let outcome = self.bind(claim, volume).await;
+        let mut free = self.free.lock();
+        self.volumes.get(&volume.key()).iter().for_each(|volume| free.insert(volume));
+        outcome
+    }
+
     async fn sync_claim(&self, key: ObjectKey) -> Result<()> {
         let Some(claim) = self.claims.get(&key) else { return Ok(()) };
         if claim.spec.volume_name.is_empty() && !is_bind_completed(&claim) {
@@ -94,11 +149,12 @@ impl Binder {
         let name = claim.class().unwrap_or_default();
         let class = self.classes.get(&ObjectKey::cluster(name));
         let is_delayed = class.as_ref().is_some_and(|class| class.waits_for_consumer());
-        let free = if is_delayed { Vec::new() } else { self.volumes_for.get(name) };
-        if let Some(volume) =
-            matching::best_match(claim, [self.volumes_for.get(&claim.key().to_string()), free].concat())
-        {
-            return self.bind(claim, &volume).await;
+        if let Some(reserved) = matching::best_match(claim, self.volumes_for.get(&claim.key().to_string())) {
+            return self.bind(claim, &reserved).await;
+        }
+        let free = if is_delayed { None } else { self.free.lock().take_for(claim) };
+        if let Some(volume) = free {
+            return self.bind_free(claim, &volume).await;
         }
         if claim.class().is_none()
             && let Some(default) = StorageClass::default_among(self.classes.all().iter().map(|class| &**class))

@@ -23,7 +23,11 @@ pub(crate) async fn run_for_claims(Setup { context, .. }: &Setup) {
         enqueue_related(&pods, &queue, |pod| pod.claims().map(|(claim, _)| claim).collect()),
     ];
     pods.wait_for_sync().await;
-    let is_used = |claim: &_| users.get(&View::key(claim).to_string()).iter().any(|pod| uses_claim(pod, claim));
+    let is_used = |claim: &PersistentVolumeClaim| {
+        let users = users.get(&claim.key().to_string());
+        queue.pace(&claim.key(), users.len());
+        users.iter().any(|pod| uses_claim(pod, claim))
+    };
     queue.run(WORKERS, |key| protect(&claims, key, CLAIM_PROTECTION, &is_used)).await;
 }
 
@@ -40,25 +44,29 @@ pub(crate) async fn run_for_attributes_classes(Setup { context, .. }: &Setup) {
     let volumes = CachedClient::<PersistentVolume>::new(context);
     let classes = CachedClient::<VolumeAttributesClass>::new(context);
     let queue = context.queue("vac-protection");
-    let keys = |names: &[&String]| {
-        names.iter().filter(|name| !name.is_empty()).map(|name| ObjectKey::cluster(*name)).collect()
-    };
-    let of_claim = move |claim: &PersistentVolumeClaim| -> Vec<_> {
-        keys(&[&claim.spec.volume_attributes_class_name, &claim.status.current_volume_attributes_class_name])
-    };
-    let of_volume = move |volume: &PersistentVolume| keys(&[&volume.spec.volume_attributes_class_name]);
+    let claims_by_class = claims.index("attributes class", classes_of_claim);
+    let volumes_by_class = volumes.index("attributes class", classes_of_volume);
+    let keys = |names: Vec<String>| names.into_iter().map(ObjectKey::cluster).collect();
     let _subscriptions = [
         classes.enqueue_changes(&queue),
-        enqueue_related(&claims, &queue, of_claim),
-        enqueue_related(&volumes, &queue, of_volume),
+        enqueue_related(&claims, &queue, move |claim| keys(classes_of_claim(claim))),
+        enqueue_related(&volumes, &queue, move |volume| keys(classes_of_volume(volume))),
     ];
     claims.wait_for_sync().await;
     volumes.wait_for_sync().await;
     let is_used = |class: &VolumeAttributesClass| {
-        claims.all().iter().any(|claim| of_claim(claim).contains(&class.key()))
-            || volumes.all().iter().any(|volume| of_volume(volume).contains(&class.key()))
+        claims_by_class.count(&class.metadata.name) + volumes_by_class.count(&class.metadata.name) > 0
     };
     queue.run(WORKERS, |key| protect(&classes, key, ATTRIBUTES_PROTECTION, &is_used)).await;
+}
+
+fn classes_of_claim(claim: &PersistentVolumeClaim) -> Vec<String> {
+    let names = [&claim.spec.volume_attributes_class_name, &claim.status.current_volume_attributes_class_name];
+    names.into_iter().filter(|name| !name.is_empty()).cloned().collect()
+}
+
+fn classes_of_volume(volume: &PersistentVolume) -> Vec<String> {
+    Vec::from_iter(Some(&volume.spec.volume_attributes_class_name).filter(|name| !name.is_empty()).cloned())
 }
 
 /// A pod uses its claims from when it has a node. Once it has shut down, it stops using its ephemeral ones: a

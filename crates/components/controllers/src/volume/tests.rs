@@ -112,3 +112,20 @@ async fn an_attributes_class_outlives_the_claim_that_names_it() {
     api.delete(&format!("{CLAIMS}/c")).await;
     api.wait_for(&format!("{classes}/used"), Value::is_null).await;
 }
+
+#[tokio::test]
+async fn many_claims_that_wait_each_get_one_of_the_volumes_that_come_later() {
+    let api = TestCluster::start().await;
+    start(&api);
+    for number in 0..40 {
+        claim(&api, &format!("c{number}"), Some("")).await;
+    }
+    for number in 0..40 {
+        let spec =
+            json!({"accessModes": ["ReadWriteOnce"], "capacity": {"storage": "1Gi"}, "hostPath": {"path": "/data"}});
+        api.create(VOLUMES, json!({"metadata": {"name": format!("v{number}")}, "spec": spec})).await;
+    }
+    for collection in [CLAIMS, VOLUMES] {
+        api.wait_for_list(collection, |all| all.iter().all(|each| each["status"]["phase"] == "Bound")).await;
+    }
+}

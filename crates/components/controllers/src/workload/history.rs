@@ -132,15 +132,8 @@ impl RevisionControl {
         }
     }
 
-    /// Deletes the oldest revisions past the limit, but not `current` or one that a pod was made from.
-    pub(crate) async fn prune(
-        &self,
-        history: &History,
-        pods: &[Arc<Pod>],
-        current: &str,
-        limit: Option<i32>,
-    ) -> Result<()> {
-        let live = pods.iter().map(|pod| revision_of(pod)).chain([current]).collect();
+    /// Deletes the oldest revisions past the limit, but none whose name or hash is in `live`.
+    pub(crate) async fn prune(&self, history: &History, live: HashSet<&str>, limit: Option<i32>) -> Result<()> {
         for revision in history.excess(&live, limit) {
             self.revisions.delete(&revision).await?;
         }

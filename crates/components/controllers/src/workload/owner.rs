@@ -4,15 +4,14 @@ use coracle_api::{Labels, ObjectKey, ResourceId, Time};
 use coracle_client::Informer;
 use coracle_objects::{ObjectMeta, ObjectReference, OwnerReference, Resource};
 
+use crate::selector_index::{Selector, SelectorIndex};
+
 /// A kind that controls other objects, such as a ReplicaSet.
-pub(crate) trait Owner: Resource {
+pub(crate) trait Owner: Selector {
     /// The name of its controller, in events, logs and metrics.
     const COMPONENT: &'static str;
     /// The finalizers that are added to each child that it adopts.
     const FINALIZERS: &'static [&'static str] = &[];
-
-    /// Returns whether the owner's selector matches an object with these labels.
-    fn selects(&self, labels: &Labels) -> bool;
 }
 
 /// An [`Owner`] of any kind. Code that takes a `&dyn AnyOwner` is compiled once, and not again for each kind.
@@ -24,6 +23,7 @@ pub(crate) trait AnyOwner: Sync {
     /// Returns the reference with which a child names the owner as its controller.
     fn controller_reference(&self) -> OwnerReference;
     fn child_finalizers(&self) -> &'static [&'static str];
+    fn child_labels(&self) -> Option<&Labels>;
     fn selects_labels(&self, labels: &Labels) -> bool;
 }
 
@@ -46,6 +46,10 @@ impl<O: Owner> AnyOwner for O {
 
     fn child_finalizers(&self) -> &'static [&'static str] {
         O::FINALIZERS
+    }
+
+    fn child_labels(&self) -> Option<&Labels> {
+        self.required_labels()
     }
 
     fn selects_labels(&self, labels: &Labels) -> bool {
@@ -88,11 +92,9 @@ pub(crate) struct Owners {
 
 impl Owners {
     pub(crate) fn new<O: Owner>(informer: &Informer<O>) -> Self {
-        let informer = informer.clone();
-        let selecting = move |child: &ObjectMeta| {
-            let candidates = informer.in_namespace(&child.namespace);
-            candidates.iter().filter(|owner| owner.selects(&child.labels)).map(|owner| owner.key()).collect()
-        };
+        let by_selector = SelectorIndex::new(informer);
+        let selecting =
+            move |child: &ObjectMeta| by_selector.selecting(child).iter().map(|owner| owner.key()).collect();
         Self { kind: OwnerKind::of::<O>(), selecting: Box::new(selecting) }
     }
 }

@@ -91,7 +91,7 @@ impl<'a> PodControl<'a> {
 
 /// Returns the `count` pods that should be deleted first. Among otherwise equal pods, it prefers those on the nodes
 /// that have the most of the pods in `related`.
-pub(crate) fn pods_to_delete(pods: &[Arc<Pod>], count: usize, related: &[Arc<Pod>], now: Time) -> Vec<Arc<Pod>> {
+pub(crate) fn pods_to_delete<'a>(pods: &'a [Arc<Pod>], count: usize, related: &[Arc<Pod>], now: Time) -> Vec<Arc<Pod>> {
     let mut pods_per_node = HashMap::<&str, usize>::new();
     related
         .iter()
@@ -101,8 +101,7 @@ pub(crate) fn pods_to_delete(pods: &[Arc<Pod>], count: usize, related: &[Arc<Pod
     // Ages count only by their order of magnitude, so that scaling down does not just undo the last scaling up.
     let magnitude = |since: Time| now.since(since).as_nanos().checked_ilog2();
     let restarts = |containers: &[ContainerStatus]| containers.iter().map(|each| each.restart_count).max().unwrap_or(0);
-    let mut pods = pods.to_vec();
-    pods.sort_by_cached_key(|pod| {
+    let rank = |pod: &'a Pod| {
         (
             pod.node().is_some(),
             [Phase::Unknown, Phase::Running].iter().position(|phase| *phase == pod.status.phase),
@@ -112,11 +111,17 @@ pub(crate) fn pods_to_delete(pods: &[Arc<Pod>], count: usize, related: &[Arc<Pod
             ready_since(pod).map(magnitude),
             Reverse((restarts(&pod.status.container_statuses), restarts(&pod.status.init_container_statuses))),
             magnitude(pod.metadata.creation_timestamp),
-            pod.metadata.uid.clone(),
+            &pod.metadata.uid,
         )
-    });
-    pods.truncate(count);
-    pods
+    };
+    let mut ranked: Vec<_> = pods.iter().enumerate().map(|(position, pod)| (rank(pod), position)).collect();
+    // A rollout may delete one pod at a time, so only those that go are sorted.
+    if count < ranked.len() {
+        ranked.select_nth_unstable(count);
+        ranked.truncate(count);
+    }
+    ranked.sort_unstable();
+    ranked.into_iter().map(|(_, position)| pods[position].clone()).collect()
 }
 
 #[cfg(test)]

@@ -11,6 +11,7 @@ use serde_json::json;
 
 use super::owner::{AnyOwner, Owners};
 use crate::cached_client::CachedClient;
+use crate::label_index::LabelIndex;
 
 /// A further test of whether a child belongs to its owner. If it returns `None`, the child is left as it is.
 pub(crate) type ChildFilter<'a, C> = &'a (dyn Fn(&C) -> Option<bool> + Sync);
@@ -19,6 +20,7 @@ pub(crate) type ChildFilter<'a, C> = &'a (dyn Fn(&C) -> Option<bool> + Sync);
 pub(crate) struct ControllerRefManager<C> {
     children: CachedClient<C>,
     by_controller: Index<C>,
+    orphans: LabelIndex<C>,
     _subscription: Subscription,
 }
 
@@ -36,7 +38,8 @@ impl<C: Resource> ControllerRefManager<C> {
     pub(crate) fn new(context: &Context, owners: Owners, queue: &WorkQueue) -> Self {
         let children = CachedClient::<C>::new(context);
         let _subscription = enqueue_owners(&children, owners, queue.clone());
-        Self { by_controller: index_by_controller(&children), children, _subscription }
+        let orphans = LabelIndex::of_orphans(&children);
+        Self { by_controller: index_by_controller(&children), orphans, children, _subscription }
     }
 
     /// Returns the children that name `owner` as their controller, ordered by name.
@@ -48,9 +51,23 @@ impl<C: Resource> ControllerRefManager<C> {
 
     /// Adopts and releases children as necessary, and returns those that `owner` then controls, ordered by name.
     pub(crate) async fn claim(&self, owner: &dyn AnyOwner, filter: ChildFilter<'_, C>) -> Result<Vec<Arc<C>>> {
+        self.claim_among(owner, self.controlled_by(owner.owner_metadata()), filter).await
+    }
+
+    /// Like [`Self::claim`], but of the children that `owner` controls already, it checks and returns only `controlled`.
+    pub(crate) async fn claim_among(
+        &self,
+        owner: &dyn AnyOwner,
+        controlled: Vec<Arc<C>>,
+        filter: ChildFilter<'_, C>,
+    ) -> Result<Vec<Arc<C>>> {
         let owner_meta = owner.owner_metadata();
-        let mut candidates = self.by_controller.get(&orphan_index_value(owner_meta));
-        candidates.extend(self.controlled_by(owner_meta));
+        let mut candidates = match owner.child_labels() {
+            None => Vec::new(),
+            Some(labels) if labels.is_empty() => self.by_controller.get(&orphan_index_value(owner_meta)),
+            Some(labels) => self.orphans.candidates(&owner_meta.namespace, labels),
+        };
+        candidates.extend(controlled);
         let mut children = Vec::new();
         let mut may_adopt = false;
         for child in candidates {

@@ -1,6 +1,6 @@
 //! The objects that the attach/detach controller reads, and how each of them leads to a volume.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use coracle_api::ObjectKey;
@@ -44,6 +44,24 @@ fn is_terminated(pod: &Pod) -> bool {
     pod.is_finished()
         || (pod.metadata.is_deleting()
             && statuses.all(|it| it.state.terminated.is_some() || it.state.waiting.is_some()))
+}
+
+/// Returns the unique names of the volumes that a change to a node matters to.
+fn affected_volumes<'a>(before: Option<&'a Node>, after: Option<&'a Node>) -> Vec<&'a str> {
+    // The flag tells the two lists apart, because a volume may be added to one while it is in the other.
+    let listed = |node: Option<&'a Node>| -> BTreeSet<(&'a str, bool)> {
+        let attached = node.into_iter().flat_map(|node| &node.status.volumes_attached).map(|it| (&*it.name, true));
+        attached.chain(node.into_iter().flat_map(|node| &node.status.volumes_in_use).map(|it| (&**it, false))).collect()
+    };
+    let state = |node: &'a Node| (node.is_ready(), node.has_managed_attachments(), &node.spec.taints);
+    let [old, new] = [before, after].map(listed);
+    if before.map(state) == after.map(state) {
+        // A volume that is in only one list is being attached or detached, and this change may have made that conflict.
+        let pending = new.iter().filter(|(name, is_attached)| !new.contains(&(name, !is_attached)));
+        old.symmetric_difference(&new).chain(pending).map(|(name, _)| *name).collect()
+    } else {
+        old.union(&new).map(|(name, _)| *name).collect()
+    }
 }
 
 impl Caches {
@@ -95,10 +113,8 @@ impl Caches {
                 for_drivers.volumes.all().iter().filter_map(|volume| key_of(volume)).collect()
             }),
             self.nodes.on_change(move |before, after| {
-                for node in before.into_iter().chain(after) {
-                    let attached = node.status.volumes_attached.iter().map(|attached| &attached.name);
-                    attached.chain(&node.status.volumes_in_use).for_each(|it| node_queue.add(ObjectKey::cluster(it)));
-                }
+                let volumes = affected_volumes(before.map(Arc::as_ref), after.map(Arc::as_ref));
+                volumes.into_iter().for_each(|name| node_queue.add(ObjectKey::cluster(name)));
                 let is_managed = |node: Option<&Arc<Node>>| node.is_some_and(|node| node.has_managed_attachments());
                 if let Some(node) = after.or(before).filter(|_| is_managed(before) != is_managed(after)) {
                     let pods = for_nodes.pods_by_node.get(&node.metadata.name);
