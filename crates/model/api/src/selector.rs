@@ -1,10 +1,12 @@
 //! Label selectors and field selectors.
 
 mod field;
+mod index;
 mod label;
 mod parse;
 
 pub use field::{FieldSelector, FieldTerm};
+pub use index::SelectorIndex;
 pub use label::{LabelSelector, Operator, Requirement};
 
 /// Longer selectors are rejected without being parsed.
