@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use coracle_api::selector::{FieldSelector, LabelSelector};
+use coracle_api::selector::{FieldSelector, LabelSelector, Operator};
 
 use crate::record::{NODE_NAME_FIELD, Record};
 
@@ -52,6 +52,14 @@ impl Filter {
     /// Returns the namespace that every matching record is in, if the filter requires one.
     pub(crate) fn required_namespace(&self) -> Option<&str> {
         self.namespace.as_deref().or_else(|| self.fields.requires_exact_match(NAMESPACE_FIELD))
+    }
+
+    /// Returns labels that every matching record has.
+    pub(crate) fn required_labels(&self) -> impl Iterator<Item = (&str, &str)> {
+        let exact =
+            self.labels.match_expressions.iter().filter(|it| it.operator == Operator::In && it.values.len() == 1);
+        let labels = self.labels.match_labels.iter().chain(exact.map(|each| (&each.key, &each.values[0])));
+        labels.map(|(key, value)| (key.as_str(), value.as_str()))
     }
 
     /// Returns the node that every matching record is bound to, if the filter requires one.
