@@ -83,7 +83,7 @@ impl Aggregator {
             return None;
         }
         let services = self.api_services();
-        let Some(api) = services.remote.iter().find(|api| api.group == group && api.version == version) else {
+        let Some(api) = services.find_remote(group, version) else {
             let is_own = resource_metrics::is_api(group, version)
                 && self.serves_own_metrics(&self.registry.catalog().snapshot(), &services);
             return is_own.then_some(Destination::ResourceMetrics);
@@ -141,11 +141,12 @@ impl Aggregator {
         let mut changes = watch();
         let mut monitors: HashMap<String, AbortOnDropHandle<()>> = HashMap::new();
         loop {
+            while changes.try_next().is_some() {}
             let services = self.api_services();
-            let is_remote = |uid: &String| services.remote.iter().any(|api| api.record.summary.uid == *uid);
-            monitors.retain(|uid, monitor| is_remote(uid) && !monitor.is_finished());
-            self.findings.lock().retain(|uid, _| is_remote(uid));
-            for uid in services.remote.iter().map(|api| &api.record.summary.uid) {
+            let remote: HashSet<&String> = services.remote.iter().map(|api| &api.record.summary.uid).collect();
+            monitors.retain(|uid, monitor| remote.contains(uid) && !monitor.is_finished());
+            self.findings.lock().retain(|uid, _| remote.contains(uid));
+            for uid in remote {
                 let spawn = || AbortOnDropHandle::new(tokio::spawn(self.clone().monitor(uid.clone())));
                 monitors.entry(uid.clone()).or_insert_with(spawn);
             }

@@ -28,6 +28,7 @@ mod policy;
 mod priority;
 mod reinvocation;
 mod resource_quota;
+mod rule_index;
 mod runtime_class;
 mod service_account;
 mod storage;
@@ -59,7 +60,7 @@ const PLUGINS: &[(&str, DefaultState, Constructor)] = &[
     ("NamespaceLifecycle", On, |_| Box::new(namespace_lifecycle::NamespaceLifecycle)),
     ("NamespaceExists", Off, |_| Box::new(namespace_provision::NamespaceExists)),
     ("LimitPodHardAntiAffinityTopology", Off, |_| Box::new(hard_anti_affinity::LimitPodHardAntiAffinityTopology)),
-    ("LimitRanger", On, |_| Box::new(limit_range::LimitRanger)),
+    ("LimitRanger", On, |_| Box::new(limit_range::LimitRanger::default())),
     ("ServiceAccount", On, |_| Box::new(service_account::ServiceAccount)),
     ("NodeRestriction", On, |inputs| {
         Box::new(node_restriction::NodeRestriction { audiences: inputs.audiences.to_vec() })
@@ -77,7 +78,7 @@ const PLUGINS: &[(&str, DefaultState, Constructor)] = &[
     }),
     ("PodTolerationRestriction", Off, |_| Box::new(toleration_restriction::PodTolerationRestriction)),
     ("ExtendedResourceToleration", Off, |_| Box::new(extended_resources::ExtendedResourceToleration)),
-    ("DefaultStorageClass", On, |_| Box::new(storage::DefaultStorageClass)),
+    ("DefaultStorageClass", On, |_| Box::new(storage::DefaultStorageClass::default())),
     ("StorageObjectInUseProtection", On, |_| Box::new(storage::StorageObjectInUseProtection)),
     ("OwnerReferencesPermissionEnforcement", Off, |_| {
         Box::new(owner_permissions::OwnerReferencesPermissionEnforcement)
@@ -88,7 +89,7 @@ const PLUGINS: &[(&str, DefaultState, Constructor)] = &[
     ("CertificateSigning", On, |_| Box::new(certificates::CertificateSigning)),
     ("ClusterTrustBundleAttest", On, |_| Box::new(certificates::ClusterTrustBundleAttest)),
     ("CertificateSubjectRestriction", On, |_| Box::new(certificates::CertificateSubjectRestriction)),
-    ("DefaultIngressClass", On, |_| Box::new(ingress_class::DefaultIngressClass)),
+    ("DefaultIngressClass", On, |_| Box::new(ingress_class::DefaultIngressClass::default())),
     ("DenyServiceExternalIPs", Off, |_| Box::new(external_ips::DenyServiceExternalIps)),
     ("PodTopologyLabels", On, |_| Box::new(topology_labels::PodTopologyLabels)),
     ("NodeDeclaredFeatureValidator", On, |_| Box::new(declared_features::NodeDeclaredFeatureValidator)),

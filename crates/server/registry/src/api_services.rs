@@ -112,6 +112,14 @@ impl ApiServices {
     pub fn find(&self, group: &str, version: &str) -> Option<&Arc<ApiService>> {
         self.by_name.get(&format!("{version}.{group}"))
     }
+
+    /// Returns the APIService of a group version, if it names a Service. Every request asks this.
+    pub fn find_remote(&self, group: &str, version: &str) -> Option<&Arc<ApiService>> {
+        if self.remote.is_empty() {
+            return None;
+        }
+        self.find(group, version).filter(|api| api.service.is_some() && api.group == group && api.version == version)
+    }
 }
 
 /// Keeps the APIServices parsed. After a change, it parses only those that have changed.

@@ -4,7 +4,7 @@ mod create_only;
 mod without_lists;
 
 use std::borrow::Cow;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use coracle_api::{Profile, ResourceId, Revision};
@@ -143,7 +143,9 @@ pub struct Kinds {
     /// In the order of discovery: within a group, the preferred version comes first.
     all: Vec<Arc<ResourceInfo>>,
     by_resource: HashMap<ResourceId, Arc<ResourceInfo>>,
-    by_collection: HashMap<Arc<str>, Arc<ResourceInfo>>,
+    by_collection: HashMap<Arc<str>, Vec<Arc<ResourceInfo>>>,
+    /// The resources by the name of their kind. Few requests need this, so it is built for the first that does.
+    by_kind: OnceLock<HashMap<String, Vec<Arc<ResourceInfo>>>>,
     /// A cache of the documents that describe this snapshot. Each is built when it is first requested.
     pub documents: Mutex<HashMap<String, Bytes>>,
 }
@@ -151,13 +153,29 @@ pub struct Kinds {
 impl Kinds {
     fn new(all: Vec<Arc<ResourceInfo>>) -> Self {
         let by_resource = all.iter().map(|served| (served.kind.resource.clone(), served.clone())).collect();
-        let by_collection = all.iter().rev().map(|served| (served.collection.clone(), served.clone())).collect();
-        Self { all, by_resource, by_collection, documents: Mutex::default() }
+        let mut by_collection = HashMap::<_, Vec<_>>::default();
+        all.iter().for_each(|served| by_collection.entry(served.collection.clone()).or_default().push(served.clone()));
+        Self { all, by_resource, by_collection, by_kind: OnceLock::new(), documents: Mutex::default() }
     }
 
     /// Looks up a resource by its group, version and plural name.
     pub fn find(&self, resource: &ResourceId) -> Option<&Arc<ResourceInfo>> {
         self.by_resource.get(resource)
+    }
+
+    /// Looks up a resource by the `apiVersion` and the `kind` of its objects.
+    pub fn find_kind(&self, api_version: &str, kind: &str) -> Option<&Arc<ResourceInfo>> {
+        let by_kind = self.by_kind.get_or_init(|| {
+            let mut by_kind = HashMap::<_, Vec<_>>::default();
+            self.all().for_each(|served| by_kind.entry(served.kind.name.to_string()).or_default().push(served.clone()));
+            by_kind
+        });
+        by_kind.get(kind)?.iter().find(|served| served.api_version == api_version)
+    }
+
+    /// Returns the resources that share a collection, in discovery order.
+    pub fn of_collection(&self, collection: &str) -> &[Arc<ResourceInfo>] {
+        self.by_collection.get(collection).map_or(&[], Vec::as_slice)
     }
 
     /// Returns every resource, in discovery order.
@@ -172,7 +190,7 @@ impl Kinds {
 
     /// Whether this is the preferred version among the resources that share its collection.
     pub fn is_preferred(&self, served: &Arc<ResourceInfo>) -> bool {
-        self.by_collection.get(&served.collection).is_some_and(|first| Arc::ptr_eq(first, served))
+        self.of_collection(&served.collection).first().is_some_and(|first| Arc::ptr_eq(first, served))
     }
 
     /// Whether a built-in kind belongs to this API group.

@@ -21,7 +21,7 @@ use crate::hooks::{AddressProgress, ComponentStatuses, HookInputs, Hooks};
 use crate::object::{Metadata, Object};
 use crate::request::{Document, Interceptor, Request, RequestContext, WatchStream, decode};
 use crate::resources::NAMESPACES;
-use crate::storage::{Reader, Storage, clock};
+use crate::storage::{Budgets, IndexCache, Reader, Storage, clock};
 use crate::subresources::{Created, connect, handler_for, join};
 use crate::verbs::{
     Deleted, Listing, Pipeline, StagedImport, UpdateInput, Updated, Version, WatchOptions, create, delete, import,
@@ -109,6 +109,7 @@ impl Registry {
                 authorizer,
                 admission,
                 hooks,
+                budgets: IndexCache::new(Budgets::COLLECTION),
                 clock,
                 write_delay,
             }

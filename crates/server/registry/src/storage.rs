@@ -3,8 +3,10 @@
 //! A write to an existing object names the revision that it was based on, and fails with [`WriteError::Conflict`] if
 //! the object has changed. `Storage::guaranteed_update` is the one loop that retries such a write.
 
+mod budgets;
 pub mod clock;
 mod cursor;
+mod index_cache;
 mod parents;
 mod reader;
 mod revision_cache;
@@ -21,7 +23,9 @@ use coracle_store::{Change, CommitError, Content, Parent, Record, Store, Watch, 
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
+pub(crate) use self::budgets::Budgets;
 pub(crate) use self::cursor::Cursor;
+pub(crate) use self::index_cache::{Index, IndexCache, Parsed, Selected, Selection};
 pub use self::reader::Reader;
 pub(crate) use self::revision_cache::RevisionCache;
 pub use self::state::State;
@@ -193,7 +197,7 @@ impl Storage {
             }
             // The answer goes through the storage version and back, as that of a real write does.
             let revision = object.meta_text("resourceVersion").parse().unwrap_or_default();
-            let record = Record { key, revision, body: content.body, summary: content.summary };
+            let record = Record { key, revision, body: content.body.into(), summary: content.summary };
             return Ok(self.converter.serve(served, Arc::new(record)).await?);
         }
         let content = size::enforce_limit(self, served, &key, &object, content).await?;

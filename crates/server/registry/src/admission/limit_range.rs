@@ -12,6 +12,7 @@ use crate::admission::plugin::Plugin;
 use crate::admission::{Attributes, ClusterView};
 use crate::object::Metadata;
 use crate::resources::{CLAIMS, PODS};
+use crate::storage::{IndexCache, Parsed};
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -24,7 +25,25 @@ struct LimitRangeItem {
     max_limit_request_ratio: ResourceList,
 }
 
-pub(super) struct LimitRanger;
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct LimitRange {
+    spec: LimitRangeSpec,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct LimitRangeSpec {
+    limits: Vec<LimitRangeItem>,
+}
+
+pub(super) struct LimitRanger(IndexCache<Parsed<LimitRange>>);
+
+impl Default for LimitRanger {
+    fn default() -> Self {
+        Self(IndexCache::new("limitranges"))
+    }
+}
 
 impl Plugin for LimitRanger {
     fn mutate(&self, cluster: &ClusterView, attributes: &Attributes, pod: &mut Value) -> Result<()> {
@@ -32,7 +51,8 @@ impl Plugin for LimitRanger {
             return Ok(());
         }
         let mut changes = Vec::new();
-        for limit in limits(cluster, attributes)?.iter().filter(|limit| limit.r#type == "Container") {
+        let ranges = self.0.read(&cluster.reader)?;
+        for limit in limits(&ranges, attributes)?.filter(|limit| limit.r#type == "Container") {
             for (noun, container) in containers_mut(pod) {
                 for (field, word, defaults) in
                     [("requests", "request", &limit.default_request), ("limits", "limit", &limit.default)]
@@ -66,7 +86,8 @@ impl Plugin for LimitRanger {
         };
         let spec = &object["spec"];
         let mut violations = Vec::new();
-        for limit in limits(cluster, attributes)? {
+        let ranges = self.0.read(&cluster.reader)?;
+        for limit in limits(&ranges, attributes)? {
             let requirements: Vec<Resources> = match limit.r#type.as_str() {
                 "Container" if is_pod => {
                     spec["containers"].items().iter().chain(spec["initContainers"].items()).map(resources).collect()
@@ -101,10 +122,11 @@ fn resources(owner: &Value) -> Resources {
 }
 
 /// Returns the items of every LimitRange in the request's namespace.
-fn limits(cluster: &ClusterView, attributes: &Attributes) -> Result<Vec<LimitRangeItem>> {
-    let ranges = cluster.reader.all_values("limitranges", Some(attributes.namespace()))?;
-    let limits = ranges.iter().flat_map(|range| range["spec"]["limits"].items());
-    limits.map(|limit| LimitRangeItem::deserialize(limit).map_err(Status::internal)).collect()
+fn limits<'a>(
+    ranges: &'a Parsed<LimitRange>,
+    attributes: &Attributes,
+) -> Result<impl Iterator<Item = &'a LimitRangeItem>> {
+    Ok(ranges.in_namespace(attributes.namespace())?.into_iter().flat_map(|range| &range.spec.limits))
 }
 
 impl LimitRangeItem {

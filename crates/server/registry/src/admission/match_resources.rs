@@ -1,11 +1,12 @@
 //! Decides which requests a webhook, a policy or a policy binding applies to.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use coracle_api::selector::LabelSelector;
-use coracle_api::{ObjectKey, ResourceId, Result, Status};
+use coracle_api::{Labels, ObjectKey, ResourceId, Result, Status};
 use coracle_json::Value;
 use coracle_kinds::ValueExt;
+use coracle_store::Record;
 use serde::Deserialize;
 
 use crate::admission::{Attributes, ClusterView};
@@ -13,6 +14,65 @@ use crate::attributes::User;
 use crate::catalog::ResourceInfo;
 use crate::object::Metadata;
 use crate::resources::NAMESPACES;
+
+/// A rule with more API groups is indexed as if it were for every group.
+const MAX_INDEXED_GROUPS: usize = 8;
+
+static API_SERVER: LazyLock<User> = LazyLock::new(User::apiserver);
+
+/// A request as rules and selectors see it. What they read is looked up once, however many of them there are.
+pub(super) struct Subject<'a> {
+    pub(super) cluster: &'a ClusterView,
+    pub(super) attributes: &'a Attributes<'a>,
+    /// The new object, or `None` for a deletion.
+    pub(super) object: Option<&'a Value>,
+    equivalents: OnceLock<Vec<Arc<ResourceInfo>>>,
+    labels: OnceLock<[Option<Labels>; 2]>,
+    namespace: OnceLock<Option<Arc<Record>>>,
+}
+
+impl<'a> Subject<'a> {
+    pub(super) fn new(cluster: &'a ClusterView, attributes: &'a Attributes<'a>, object: Option<&'a Value>) -> Self {
+        Self {
+            cluster,
+            attributes,
+            object,
+            equivalents: OnceLock::new(),
+            labels: OnceLock::new(),
+            namespace: OnceLock::new(),
+        }
+    }
+
+    /// Returns the plural name and the API group of the request's resource, and of those that are equivalent to it.
+    pub(super) fn resources(&self) -> impl Iterator<Item = (&str, &str)> {
+        let others = self.equivalents().iter().map(|other| &other.kind.resource);
+        let own = self.attributes.request.resource();
+        others.filter(move |other| *other != own).chain([own]).map(|resource| (&*resource.plural, &*resource.group))
+    }
+
+    /// Returns the resources that have the same objects as the request's, and its subresource.
+    fn equivalents(&self) -> &[Arc<ResourceInfo>] {
+        self.equivalents.get_or_init(|| {
+            let request = self.attributes.request;
+            let subresource = request.subresource_name();
+            let has_subresource =
+                |other: &&Arc<ResourceInfo>| subresource.is_empty() || other.kind.subresource(subresource).is_some();
+            let kinds = self.cluster.catalog.snapshot();
+            kinds.of_collection(&request.served.collection).iter().filter(has_subresource).cloned().collect()
+        })
+    }
+
+    /// Returns the labels of the new object and of the old one.
+    fn labels(&self) -> &[Option<Labels>; 2] {
+        self.labels.get_or_init(|| [self.object, self.attributes.old].map(|object| object.map(Metadata::labels)))
+    }
+
+    fn namespace(&self) -> Result<&Record> {
+        let name = self.attributes.namespace();
+        let namespace = self.namespace.get_or_init(|| self.cluster.reader.get("namespaces", &ObjectKey::cluster(name)));
+        namespace.as_deref().ok_or_else(|| Status::not_found(&NAMESPACES, name))
+    }
+}
 
 /// The rules and label selectors that a request must match, as in the Kubernetes type of this name.
 pub(super) struct MatchResources {
@@ -87,84 +147,80 @@ impl MatchResources {
         }
     }
 
+    /// Returns each resource that a rule names, without its subresource, with each API group of that rule.
+    pub(super) fn resources(&self) -> Vec<(&str, &str)> {
+        let Some(rules) = &self.rules else { return vec![("*", "*")] };
+        let mut pairs = Vec::new();
+        for rule in rules {
+            // Validation does not limit either list, so one rule could otherwise name a vast number of pairs.
+            let has_few_groups = rule.api_groups.len() <= MAX_INDEXED_GROUPS;
+            for pattern in &rule.resources {
+                let resource = pattern.split_once('/').map_or(pattern.as_str(), |(resource, _)| resource);
+                if has_few_groups {
+                    pairs.extend(rule.api_groups.iter().map(|group| (resource, group.as_str())));
+                } else {
+                    pairs.push((resource, "*"));
+                }
+            }
+        }
+        pairs
+    }
+
     /// Returns the resource in whose version the request must be presented, or `None` if the request does not match.
-    pub(super) fn select(
-        &self,
-        cluster: &ClusterView,
-        attributes: &Attributes,
-        object: Option<&Value>,
-    ) -> Result<Option<Arc<ResourceInfo>>> {
+    pub(super) fn select<'a>(&self, subject: &'a Subject) -> Result<Option<&'a Arc<ResourceInfo>>> {
+        let request = subject.attributes.request;
         // The server's own writes never match. Otherwise a webhook that is down could keep the server from starting,
         // and nobody could then remove the webhook.
-        if *attributes.request.context.user == User::apiserver() {
+        if *request.context.user == *API_SERVER {
             return Ok(None);
         }
-        let find = |rules| self.find(rules, cluster, attributes, object);
-        let Some(served) = self.rules.as_deref().map_or_else(|| Some(attributes.request.served.clone()), find) else {
+        let Some(served) = self.rules.as_deref().map_or(Some(&request.served), |rules| self.find(rules, subject))
+        else {
             return Ok(None);
         };
-        let is_selected = |object: &Value| self.objects.matches(&object.labels());
-        let matches = find(&self.exclusions).is_none()
-            && (self.objects.is_empty() || object.into_iter().chain(attributes.old).any(is_selected))
-            && self.selects_namespace(cluster, attributes, object)?;
+        let matches = self.find(&self.exclusions, subject).is_none()
+            && (self.objects.is_empty()
+                || subject.labels().iter().flatten().any(|labels| self.objects.matches(labels)))
+            && self.selects_namespace(subject)?;
         Ok(matches.then_some(served))
     }
 
     /// Returns the request's resource if a rule matches it, or else an equivalent resource that a rule matches.
-    fn find(
-        &self,
-        rules: &[Rule],
-        cluster: &ClusterView,
-        attributes: &Attributes,
-        object: Option<&Value>,
-    ) -> Option<Arc<ResourceInfo>> {
-        let request = attributes.request;
+    fn find<'a>(&self, rules: &[Rule], subject: &'a Subject) -> Option<&'a Arc<ResourceInfo>> {
+        if rules.is_empty() {
+            return None;
+        }
+        let request = subject.attributes.request;
         let target = RuleAttributes {
-            operation: attributes.operation.name(),
+            operation: subject.attributes.operation.name(),
             resource: request.resource(),
             subresource: request.subresource_name(),
-            name: attributes.name(object),
+            name: subject.attributes.name(subject.object),
             namespaced: request.kind().namespaced,
         };
         if rules.iter().any(|rule| rule.matches(target)) {
-            return Some(request.served.clone());
+            return Some(&request.served);
         }
-        if !self.matches_equivalent || rules.is_empty() {
-            return None;
-        }
-        let kinds = cluster.catalog.snapshot();
-        let has_subresource = |other: &ResourceInfo| {
-            target.subresource.is_empty() || other.kind.subresource(target.subresource).is_some()
-        };
-        let others =
-            || kinds.all().filter(|other| other.collection == request.served.collection && has_subresource(other));
+        let others = if self.matches_equivalent { subject.equivalents() } else { &[] };
         let is_match = |rule: &Rule| {
-            others().find(|other| rule.matches(RuleAttributes { resource: &other.kind.resource, ..target }))
+            others.iter().find(|other| rule.matches(RuleAttributes { resource: &other.kind.resource, ..target }))
         };
-        rules.iter().find_map(is_match).cloned()
+        rules.iter().find_map(is_match)
     }
 
     /// Evaluates the namespace selector. A Namespace is matched by its own labels, and any other cluster-scoped object
     /// always matches.
-    fn selects_namespace(
-        &self,
-        cluster: &ClusterView,
-        attributes: &Attributes,
-        object: Option<&Value>,
-    ) -> Result<bool> {
+    fn selects_namespace(&self, subject: &Subject) -> Result<bool> {
+        let attributes = subject.attributes;
         if self.namespaces.is_empty() {
             return Ok(true);
         }
         if *attributes.request.resource() == NAMESPACES {
-            let namespace = object.filter(|_| attributes.is_for_resource(&NAMESPACES)).or(attributes.old);
-            return Ok(namespace.is_some_and(|namespace| self.namespaces.matches(&namespace.labels())));
+            let [new, old] = subject.labels();
+            let labels = new.as_ref().filter(|_| attributes.is_for_resource(&NAMESPACES)).or(old.as_ref());
+            return Ok(labels.is_some_and(|labels| self.namespaces.matches(labels)));
         }
-        let name = attributes.namespace();
-        if name.is_empty() {
-            return Ok(true);
-        }
-        let namespace = cluster.reader.get("namespaces", &ObjectKey::cluster(name));
-        Ok(self.namespaces.matches(&namespace.ok_or_else(|| Status::not_found(&NAMESPACES, name))?.summary.labels))
+        Ok(attributes.namespace().is_empty() || self.namespaces.matches(&subject.namespace()?.summary.labels))
     }
 }
 

@@ -68,8 +68,7 @@ impl Plugin for OwnerReferencesPermissionEnforcement {
         for owner in blocked {
             let api_version = owner.text("apiVersion");
             let name = owner.text("kind");
-            let Some(served) = kinds.all().find(|served| served.api_version == api_version && served.kind.name == name)
-            else {
+            let Some(served) = kinds.find_kind(api_version, name) else {
                 if may_block_any_owner() {
                     continue;
                 }

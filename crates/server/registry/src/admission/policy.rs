@@ -13,26 +13,40 @@ use coracle_json::Value;
 use coracle_kinds::ValueExt;
 use futures::FutureExt;
 
-use self::binding::{Binding, VALIDATING};
+use self::binding::{Bindable, Binding, Bindings, PolicySource, VALIDATING};
 pub(super) use self::mutating::MutatingAdmissionPolicy;
 use self::validator::{Failure, Validator};
-use super::match_resources::MatchResources;
+use super::match_resources::{MatchResources, Subject};
+use super::rule_index::Compiled;
 use super::versioned_attributes::VersionedAttributes;
 use crate::admission::plugin::{AsyncResult, Plugin};
 use crate::admission::{Attributes, ClusterView};
+use crate::catalog::ResourceInfo;
 use crate::object::Metadata;
-use crate::storage::RevisionCache;
 
-/// The plugin, with a cache of the compiled policies that have at least one binding.
 #[derive(Default)]
-pub(super) struct ValidatingAdmissionPolicy(RevisionCache<Result<Arc<[Policy]>>>);
+pub(super) struct ValidatingAdmissionPolicy(PolicySource<Policy>);
 
 struct Policy {
     name: String,
     match_resources: MatchResources,
     param_kind: Value,
     validator: Validator,
-    bindings: Vec<Binding>,
+}
+
+/// What the policies read of a request. It is built for the first policy that matches, and shared with the later ones.
+struct Inputs<'a> {
+    versioned: VersionedAttributes<'a>,
+    namespace: Value,
+}
+
+impl<'a> Inputs<'a> {
+    async fn new(subject: &Subject<'a>, served: Arc<ResourceInfo>) -> Result<Self> {
+        let Subject { cluster, attributes, object, .. } = *subject;
+        let versioned = VersionedAttributes::new(cluster, attributes, served, object).await?;
+        let namespace = cluster.reader.get_value("namespaces", &ObjectKey::cluster(attributes.namespace()))?;
+        Ok(Self { versioned, namespace: namespace.unwrap_or_default() })
+    }
 }
 
 impl Plugin for ValidatingAdmissionPolicy {
@@ -42,25 +56,19 @@ impl Plugin for ValidatingAdmissionPolicy {
         attributes: &'a Attributes<'a>,
         object: Option<&'a Value>,
     ) -> AsyncResult<'a> {
-        if binding::is_exempt(attributes) {
-            return Ok(None);
-        }
-        let policies = Result::clone(&self.0.get(&cluster.reader, &VALIDATING, || load(cluster)))?;
-        Ok((!policies.is_empty())
-            .then(|| async move { validate(&policies, cluster, attributes, object).await }.boxed()))
+        let subject = Subject::new(cluster, attributes, object);
+        let policies = self.0.candidates(&subject)?;
+        Ok((!policies.is_empty()).then(|| async move { validate(&policies, &subject).await }.boxed()))
     }
 }
 
-async fn validate(
-    policies: &[Policy],
-    cluster: &ClusterView,
-    attributes: &Attributes<'_>,
-    object: Option<&Value>,
-) -> Result<()> {
+async fn validate(policies: &[(Arc<Policy>, Bindings)], subject: &Subject<'_>) -> Result<()> {
+    let Subject { attributes, object, .. } = *subject;
     // Every policy is evaluated even after a denial, because later ones may add warnings.
     let mut denials = Vec::new();
-    for policy in policies {
-        denials.extend(policy.evaluate(cluster, attributes, object).await?);
+    let mut inputs = None;
+    for (policy, bindings) in policies {
+        denials.extend(policy.evaluate(bindings, subject, &mut inputs).await?);
     }
     let Some(Failure { message, reason }) = denials.into_iter().next() else { return Ok(()) };
     let error = match object {
@@ -74,26 +82,39 @@ async fn validate(
     Err(error.with_cause(Cause::new("", "", message)))
 }
 
-fn load(cluster: &ClusterView) -> Result<Arc<[Policy]>> {
-    let read = |(policy, bindings): (Value, _)| Policy {
-        name: policy.name().to_owned(),
-        match_resources: MatchResources::parse(policy.at("spec.matchConstraints")),
-        param_kind: policy.at("spec.paramKind").clone(),
-        validator: Validator::compile(&policy["spec"]),
-        bindings,
-    };
-    Ok(binding::bound_policies(cluster, VALIDATING)?.into_iter().map(read).collect())
+impl Compiled for Policy {
+    fn compile(policy: &Value) -> Self {
+        Self {
+            name: policy.name().to_owned(),
+            match_resources: MatchResources::parse(policy.at("spec.matchConstraints")),
+            param_kind: policy.at("spec.paramKind").clone(),
+            validator: Validator::compile(&policy["spec"]),
+        }
+    }
+
+    fn match_resources(&self) -> impl Iterator<Item = &MatchResources> {
+        std::iter::once(&self.match_resources)
+    }
+}
+
+impl Bindable for Policy {
+    const COLLECTIONS: [&str; 2] = VALIDATING;
+
+    fn name(&self) -> &str {
+        &self.name
+    }
 }
 
 impl Policy {
     /// Evaluates the policy for each matching binding. It adds the warnings to the request and returns the denials.
-    async fn evaluate(
+    async fn evaluate<'a>(
         &self,
-        cluster: &ClusterView,
-        attributes: &Attributes<'_>,
-        object: Option<&Value>,
+        bindings: &Bindings,
+        subject: &Subject<'a>,
+        inputs: &mut Option<Inputs<'a>>,
     ) -> Result<Vec<Failure>> {
-        let Some(served) = self.match_resources.select(cluster, attributes, object)? else { return Ok(Vec::new()) };
+        let cluster = subject.cluster;
+        let Some(served) = self.match_resources.select(subject)? else { return Ok(Vec::new()) };
         let source = match params::find_resource(cluster, &self.param_kind) {
             Ok(source) => source,
             Err(why) => {
@@ -102,15 +123,17 @@ impl Policy {
             }
         };
         let mut matching_bindings = Vec::new();
-        for binding in &self.bindings {
-            matching_bindings.extend(binding.match_resources.select(cluster, attributes, object)?.map(|_| binding));
+        for binding in bindings.values() {
+            matching_bindings.extend(binding.match_resources.select(subject)?.map(|_| binding));
         }
         if matching_bindings.is_empty() {
             return Ok(Vec::new());
         }
-        let versioned = VersionedAttributes::new(cluster, attributes, served, object).await?;
-        let namespace =
-            cluster.reader.get_value("namespaces", &ObjectKey::cluster(attributes.namespace()))?.unwrap_or_default();
+        let Inputs { versioned, namespace } = match inputs.take().filter(|it| Arc::ptr_eq(&it.versioned.served, served))
+        {
+            Some(same_version) => inputs.insert(same_version),
+            None => inputs.insert(Inputs::new(subject, served.clone()).await?),
+        };
         let mut denials = Vec::new();
         for binding in matching_bindings {
             let failures = match params::collect(
@@ -121,7 +144,7 @@ impl Policy {
             )
             .await
             {
-                Ok(all) => all.iter().flat_map(|params| self.apply(binding, &versioned, &namespace, params)).collect(),
+                Ok(all) => all.iter().flat_map(|params| self.apply(binding, versioned, namespace, params)).collect(),
                 Err(why) => {
                     Vec::from_iter(self.validator.apply_failure_policy(format!("failed to configure binding: {why}")))
                 }

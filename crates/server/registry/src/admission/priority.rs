@@ -10,7 +10,7 @@ use crate::admission::plugin::Plugin;
 use crate::admission::{Attributes, ClusterView};
 use crate::object::Metadata;
 use crate::resources::{PODS, PRIORITY_CLASSES};
-use crate::storage::RevisionCache;
+use crate::storage::{IndexCache, Selected, Selection};
 
 const CLASSES: &str = "priorityclasses.scheduling.k8s.io";
 /// Each pair is a field of the pod's spec and the field of the PriorityClass from which it is copied.
@@ -18,9 +18,23 @@ const FIELDS_FROM_CLASS: [(&str, &str); 2] = [("priority", "value"), ("preemptio
 
 static NO_CLASS: LazyLock<Value> = LazyLock::new(|| json!({"value": 0, "preemptionPolicy": "PreemptLowerPriority"}));
 
-#[derive(Default)]
+/// A PriorityClass with `globalDefault`.
+struct DefaultClass(Value);
+
+impl Selection for DefaultClass {
+    fn select(class: Value) -> Option<Self> {
+        (class["globalDefault"] == true).then_some(Self(class))
+    }
+}
+
 pub(super) struct Priority {
-    default_class: RevisionCache<Result<Option<Value>>>,
+    defaults: IndexCache<Selected<DefaultClass>>,
+}
+
+impl Default for Priority {
+    fn default() -> Self {
+        Self { defaults: IndexCache::new(CLASSES) }
+    }
 }
 
 impl Plugin for Priority {
@@ -82,11 +96,7 @@ impl Plugin for Priority {
 
 impl Priority {
     fn default_class(&self, cluster: &ClusterView) -> Result<Option<Value>> {
-        let find = || {
-            let defaults =
-                cluster.reader.all_values(CLASSES, None)?.into_iter().filter(|class| class["globalDefault"] == true);
-            Ok(defaults.min_by_key(|class| class["value"].as_i64()))
-        };
-        Result::clone(&self.default_class.get(&cluster.reader, &[CLASSES], find))
+        let defaults = self.defaults.read(&cluster.reader)?;
+        Ok(defaults.iter().map(|DefaultClass(class)| class).min_by_key(|class| class["value"].as_i64()).cloned())
     }
 }

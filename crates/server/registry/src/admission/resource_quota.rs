@@ -4,6 +4,7 @@
 //! charged after the commit, so that a client which sees the usage can also list the object. Charging runs in the
 //! commit's own task, so a client that disconnects cannot leave an object uncharged.
 
+use std::borrow::Cow;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
@@ -20,11 +21,14 @@ use tokio::sync::{Mutex, OwnedMutexGuard};
 use crate::admission::plugin::{AsyncResult, Plugin};
 use crate::admission::{Attributes, ClusterView};
 use crate::object::{self, Object};
-use crate::storage::{CommitGuard, Storage};
+use crate::storage::{CommitGuard, IndexCache, Parsed, Storage};
+
+type Quotas = IndexCache<Parsed<ResourceQuota>>;
 
 pub(super) struct ResourceQuotaPlugin {
     /// Used to update a quota's status. The other plugins only read from the store.
     storage: Arc<Storage>,
+    quotas: Quotas,
     hasher: RandomState,
     /// Namespaces are hashed onto a fixed set of locks, so that no lock has to be removed with its namespace.
     namespace_locks: [Arc<Mutex<()>>; 32],
@@ -32,7 +36,12 @@ pub(super) struct ResourceQuotaPlugin {
 
 impl ResourceQuotaPlugin {
     pub(super) fn new(storage: Arc<Storage>) -> Self {
-        Self { storage, hasher: RandomState::new(), namespace_locks: Default::default() }
+        Self {
+            storage,
+            quotas: IndexCache::new("resourcequotas"),
+            hasher: RandomState::new(),
+            namespace_locks: Default::default(),
+        }
     }
 }
 
@@ -44,14 +53,14 @@ impl Plugin for ResourceQuotaPlugin {
         object: Option<&'a Value>,
     ) -> AsyncResult<'a> {
         let Some(object) = object else { return Ok(None) };
-        if compute_charges(cluster, attributes, object)?.is_empty() || attributes.is_dry_run() {
+        if compute_charges(&self.quotas, cluster, attributes, object)?.is_empty() || attributes.is_dry_run() {
             return Ok(None);
         }
         Ok(Some(Box::pin(async move {
             let index = self.hasher.hash_one(attributes.namespace()) as usize % self.namespace_locks.len();
             let namespace_lock = self.namespace_locks[index].clone().lock_owned().await;
             // Another write may have been charged during the wait for the lock.
-            let charges = compute_charges(cluster, attributes, object)?;
+            let charges = compute_charges(&self.quotas, cluster, attributes, object)?;
             attributes.hold_until_commit(Box::new(PendingCharges {
                 storage: self.storage.clone(),
                 charges,
@@ -90,6 +99,7 @@ impl CommitGuard for PendingCharges {
 
 /// Returns each quota that the write uses, with the new values for its `status.used`.
 fn compute_charges(
+    quotas: &Quotas,
     cluster: &ClusterView,
     attributes: &Attributes,
     object: &Value,
@@ -99,7 +109,8 @@ fn compute_charges(
     if !may_use {
         return Ok(Vec::new());
     }
-    let quotas = cluster.reader.all_values(&ResourceQuota::RESOURCE.plural, Some(&request.key.namespace))?;
+    let quotas = quotas.read(&cluster.reader)?;
+    let quotas = quotas.in_namespace(&request.key.namespace)?;
     if quotas.is_empty() {
         return Ok(Vec::new());
     }
@@ -110,12 +121,15 @@ fn compute_charges(
     let old = attributes.old.map(to_counted).transpose()?;
     let new = to_counted(object)?;
     let extended_resources = extended_resources(cluster, &new)?;
+    let now = cluster.clock.now();
     let mut charges = Vec::new();
     for quota in quotas {
-        let mut quota = ResourceQuota::deserialize(&quota).map_err(Status::internal)?;
-        quota.extended_resources.clone_from(&extended_resources);
-        let used =
-            quota.admit(old.as_ref(), &new, cluster.clock.now()).map_err(|why| attributes.forbidden(object, why))?;
+        let mut quota = Cow::Borrowed(quota);
+        // The extended resources change only what counts for a pod or a ResourceClaim.
+        if extended_resources.is_some() && matches!(new, CountedObject::Pod(_) | CountedObject::ResourceClaim(_)) {
+            quota.to_mut().extended_resources.clone_from(&extended_resources);
+        }
+        let used = quota.admit(old.as_ref(), &new, now).map_err(|why| attributes.forbidden(object, why))?;
         charges.extend((!used.is_empty()).then(|| (quota.key(), used)));
     }
     Ok(charges)

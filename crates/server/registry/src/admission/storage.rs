@@ -10,20 +10,35 @@ use crate::admission::plugin::Plugin;
 use crate::admission::{Attributes, ClusterView};
 use crate::object::Metadata;
 use crate::resources::CLAIMS;
+use crate::storage::{IndexCache, Selected, Selection};
 
 const VOLUMES: ResourceId = ResourceId::of("", "v1", "persistentvolumes");
 const VOLUME_ATTRIBUTES_CLASSES: ResourceId = ResourceId::of("storage.k8s.io", "v1", "volumeattributesclasses");
 const CLASSES: &str = "storageclasses.storage.k8s.io";
 
 /// Gives a new claim without a storage class the default one.
-pub(super) struct DefaultStorageClass;
+pub(super) struct DefaultStorageClass(IndexCache<Selected<DefaultClass>>);
+
+impl Default for DefaultStorageClass {
+    fn default() -> Self {
+        Self(IndexCache::new(CLASSES))
+    }
+}
+
+/// A StorageClass that is marked as the default.
+struct DefaultClass(StorageClass);
+
+impl Selection for DefaultClass {
+    fn select(class: Value) -> Option<Self> {
+        StorageClass::deserialize(&class).ok().filter(|class| StorageClass::default_among([class]).is_some()).map(Self)
+    }
+}
 
 impl Plugin for DefaultStorageClass {
     fn mutate(&self, cluster: &ClusterView, attributes: &Attributes, claim: &mut Value) -> Result<()> {
         if attributes.is_create_of(&CLAIMS) && class_of(claim).is_none() {
-            let classes: Vec<_> =
-                cluster.reader.all_values(CLASSES, None)?.iter().flat_map(StorageClass::deserialize).collect();
-            if let Some(class) = StorageClass::default_among(&classes) {
+            let defaults = self.0.read(&cluster.reader)?;
+            if let Some(class) = StorageClass::default_among(defaults.iter().map(|DefaultClass(class)| class)) {
                 claim["spec"]["storageClassName"] = class.metadata.name.as_str().into();
             }
         }

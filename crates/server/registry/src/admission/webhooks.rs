@@ -10,32 +10,29 @@ use coracle_json::Value;
 use futures::FutureExt;
 use futures::future::join_all;
 
-use self::webhook::Webhook;
+use self::webhook::{Configuration, Webhook};
+use super::match_resources::Subject;
 use super::reinvocation::{Invocations, Reinvocation};
+use super::rule_index::RuleIndex;
 use super::versioned_attributes::VersionedAttributes;
 use crate::admission::plugin::{AsyncResult, Plugin};
 use crate::admission::{Attributes, ClusterView};
 use crate::attributes::FieldValidation;
-use crate::storage::RevisionCache;
+use crate::storage::IndexCache;
 
 /// Webhooks are never called for this API group, so that a broken webhook can always be removed.
 const EXEMPT_GROUP: &str = "admissionregistration.k8s.io";
 
-/// The webhooks of one kind of configuration, ordered by configuration name and then as listed.
-struct WebhookCache {
-    collection: &'static str,
-    mutating: bool,
-    webhooks: RevisionCache<Result<Arc<[Webhook]>>>,
-}
+/// The stored configurations of one kind.
+struct WebhookCache(IndexCache<RuleIndex<Configuration>>);
 
 impl WebhookCache {
-    fn current(&self, cluster: &ClusterView, attributes: &Attributes) -> Result<Arc<[Webhook]>> {
-        if attributes.request.resource().group == EXEMPT_GROUP {
-            return Ok(Arc::default());
+    /// Returns the configurations that may have a webhook for the request, in the order of their names.
+    fn candidates(&self, subject: &Subject) -> Result<Vec<Arc<Configuration>>> {
+        if subject.attributes.request.resource().group == EXEMPT_GROUP {
+            return Ok(Vec::new());
         }
-        let read =
-            || Ok(Webhook::from_configurations(&cluster.reader.all_values(self.collection, None)?, self.mutating));
-        Result::clone(&self.webhooks.get(&cluster.reader, &[self.collection], read))
+        Ok(self.0.read(&subject.cluster.reader)?.candidates(subject))
     }
 }
 
@@ -44,7 +41,7 @@ pub(super) struct MutatingAdmissionWebhook(WebhookCache);
 impl Default for MutatingAdmissionWebhook {
     fn default() -> Self {
         let collection = "mutatingwebhookconfigurations.admissionregistration.k8s.io";
-        Self(WebhookCache { collection, mutating: true, webhooks: RevisionCache::default() })
+        Self(WebhookCache(IndexCache::new(collection)))
     }
 }
 
@@ -56,7 +53,7 @@ impl Plugin for MutatingAdmissionWebhook {
         object: &'a mut Value,
         reinvocation: &'a mut Reinvocation,
     ) -> AsyncResult<'a> {
-        let webhooks = self.0.current(cluster, attributes)?;
+        let webhooks = self.0.candidates(&Subject::new(cluster, attributes, None))?;
         let invocations = &mut reinvocation.webhooks;
         Ok((!webhooks.is_empty())
             .then(|| async move { mutate(&webhooks, cluster, attributes, object, invocations).await }.boxed()))
@@ -72,7 +69,7 @@ pub(super) struct ValidatingAdmissionWebhook(WebhookCache);
 impl Default for ValidatingAdmissionWebhook {
     fn default() -> Self {
         let collection = "validatingwebhookconfigurations.admissionregistration.k8s.io";
-        Self(WebhookCache { collection, mutating: false, webhooks: RevisionCache::default() })
+        Self(WebhookCache(IndexCache::new(collection)))
     }
 }
 
@@ -83,9 +80,9 @@ impl Plugin for ValidatingAdmissionWebhook {
         attributes: &'a Attributes<'a>,
         object: Option<&'a Value>,
     ) -> AsyncResult<'a> {
-        let webhooks = self.0.current(cluster, attributes)?;
-        Ok((!webhooks.is_empty())
-            .then(|| async move { validate(&webhooks, cluster, attributes, object).await }.boxed()))
+        let subject = Subject::new(cluster, attributes, object);
+        let webhooks = self.0.candidates(&subject)?;
+        Ok((!webhooks.is_empty()).then(|| async move { validate(&webhooks, &subject).await }.boxed()))
     }
 
     fn handles_reviews(&self) -> bool {
@@ -96,18 +93,20 @@ impl Plugin for ValidatingAdmissionWebhook {
 /// Calls the mutating webhooks in order. The second round calls only those with `reinvocationPolicy: IfNeeded` that have
 /// not seen the latest change.
 async fn mutate(
-    webhooks: &[Webhook],
+    configurations: &[Arc<Configuration>],
     cluster: &ClusterView,
     attributes: &Attributes<'_>,
     object: &mut Value,
     invocations: &mut Invocations,
 ) -> Result<()> {
     invocations.begin(object);
-    for webhook in webhooks {
-        if !invocations.is_due(&webhook.key) {
-            continue;
-        }
-        let Some(has_changed) = invoke(webhook, cluster, attributes, object).await? else { continue };
+    let mut webhooks = all_webhooks(configurations).into_iter();
+    loop {
+        // Each webhook is matched against the object as the earlier ones have left it.
+        let subject = Subject::new(cluster, attributes, Some(&*object).filter(|object| !object.is_null()));
+        let Some((webhook, versioned)) = next_match(&mut webhooks, &subject, invocations).await? else { break };
+        let mutated = invoke(webhook, versioned).await?;
+        let has_changed = mutated.is_some_and(|mutated| std::mem::replace(object, mutated) != *object);
         if has_changed {
             invocations.record_change();
         }
@@ -121,42 +120,42 @@ async fn mutate(
 
 /// Calls the validating webhooks concurrently. If several reject the request, it returns the error of the first in the
 /// list.
-async fn validate(
-    webhooks: &[Webhook],
-    cluster: &ClusterView,
-    attributes: &Attributes<'_>,
-    object: Option<&Value>,
-) -> Result<()> {
+async fn validate(configurations: &[Arc<Configuration>], subject: &Subject<'_>) -> Result<()> {
     let mut matching = Vec::new();
-    for webhook in webhooks {
-        matching
-            .extend(webhook.match_request(cluster, attributes, object).await?.map(|versioned| (webhook, versioned)));
+    for webhook in all_webhooks(configurations) {
+        matching.extend(webhook.match_request(subject).await?.map(|versioned| (webhook, versioned)));
     }
     let calls: Vec<_> = matching.iter().map(|(webhook, versioned)| webhook.dispatch(versioned)).collect();
     join_all(calls).await.into_iter().try_for_each(|answer| answer.map(drop))
 }
 
-/// Calls one mutating webhook, and returns whether it changed the object, or `None` if it does not match the request.
-/// The object is null for a deletion.
-async fn invoke(
-    webhook: &Webhook,
-    cluster: &ClusterView,
-    attributes: &Attributes<'_>,
-    object: &mut Value,
-) -> Result<Option<bool>> {
-    let Some(versioned) =
-        webhook.match_request(cluster, attributes, Some(&*object).filter(|object| !object.is_null())).await?
-    else {
-        return Ok(None);
-    };
+fn all_webhooks(configurations: &[Arc<Configuration>]) -> Vec<&Webhook> {
+    configurations.iter().flat_map(|configuration| &configuration.webhooks).collect()
+}
+
+/// Skips to the next mutating webhook that is due in this round and matches the request.
+async fn next_match<'w, 'a>(
+    webhooks: &mut std::vec::IntoIter<&'w Webhook>,
+    subject: &Subject<'a>,
+    invocations: &Invocations,
+) -> Result<Option<(&'w Webhook, VersionedAttributes<'a>)>> {
+    for webhook in webhooks {
+        if invocations.is_due(&webhook.key)
+            && let Some(versioned) = webhook.match_request(subject).await?
+        {
+            return Ok(Some((webhook, versioned)));
+        }
+    }
+    Ok(None)
+}
+
+/// Calls one mutating webhook, and returns the patched object, or `None` if the webhook sent no patch.
+async fn invoke(webhook: &Webhook, versioned: VersionedAttributes<'_>) -> Result<Option<Value>> {
     let patch = webhook.dispatch(&versioned).await?;
     if patch.is_empty() {
-        return Ok(Some(false));
+        return Ok(None);
     }
-    let mutated = apply_patch(&versioned, patch).await.map_err(|error| webhook.annotate_error(error))?;
-    let changed = mutated != *object;
-    *object = mutated;
-    Ok(Some(changed))
+    apply_patch(&versioned, patch).await.map(Some).map_err(|error| webhook.annotate_error(error))
 }
 
 /// Applies a webhook's JSON patch, and returns the object normalised, defaulted and in the version of the request.

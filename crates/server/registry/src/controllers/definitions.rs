@@ -2,6 +2,7 @@
 //! definition.
 
 mod finalizer;
+mod names;
 mod sharing;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -15,6 +16,7 @@ use coracle_kinds::Kind;
 use coracle_store::{Filter, Watch, WatchEnd};
 use tokio_util::task::AbortOnDropHandle;
 
+use self::names::AcceptedNames;
 pub use self::sharing::share;
 use crate::attributes::{Target, Verb, WriteOptions};
 use crate::catalog::ResourceInfo;
@@ -33,6 +35,7 @@ pub fn start(registry: Arc<Registry>) -> impl Future<Output = ()> + Send {
 struct DefinitionController {
     registry: Arc<Registry>,
     known: BTreeMap<String, DefinitionState>,
+    accepted_names: AcceptedNames,
     /// The definitions whose status may be out of date.
     dirty: BTreeSet<String>,
     /// The definitions that want a name which another has. A change in their group may free it.
@@ -67,6 +70,7 @@ impl DefinitionController {
         Self {
             registry,
             known: BTreeMap::new(),
+            accepted_names: AcceptedNames::default(),
             dirty: BTreeSet::new(),
             conflicting: BTreeSet::new(),
             runs_finalizer: true,
@@ -112,7 +116,7 @@ impl DefinitionController {
             Some((revision, crd)) => self.install(revision, crd),
             None => {
                 self.conflicting.remove(name);
-                if self.known.remove(name).is_some_and(|gone| gone.installed.is_some()) {
+                if self.forget(name).is_some_and(|gone| gone.installed.is_some()) {
                     self.update_catalog();
                     self.registry.storage().end_watches(name);
                     self.registry.storage().compact(name);
@@ -121,16 +125,20 @@ impl DefinitionController {
         }
     }
 
+    fn forget(&mut self, name: &str) -> Option<DefinitionState> {
+        self.known.remove(name).inspect(|known| self.accepted_names.remove(name, &known.without_versions))
+    }
+
     /// Updates the catalog for a new state of a definition, and starts its finalizer if it is terminating.
     fn install(&mut self, revision: Revision, mut crd: Value) {
         let name = crd.name().to_owned();
         let terminating = crd.deletion_time().is_some();
         let DefinitionState { mut cleanup, installed: before, without_versions, .. } =
-            self.known.remove(&name).unwrap_or_default();
+            self.forget(&name).unwrap_or_default();
         // A definition's name is also the name of its collection. If a built-in kind has that collection, serving the
         // definition would expose the built-in objects.
         let shadows_builtin =
-            self.registry.catalog().snapshot().all().any(|each| !each.kind.custom && *each.collection == name);
+            self.registry.catalog().snapshot().of_collection(&name).iter().any(|each| !each.kind.custom);
         let names = &crd["status"]["acceptedNames"];
         let was_served = before.is_some();
         let same = before.filter(|before| {
@@ -172,8 +180,10 @@ impl DefinitionController {
             self.conflicting.insert(name.clone());
         }
         crd["spec"]["versions"].take();
+        let changes_catalog = differs && (was_served || installed.is_some());
+        self.accepted_names.add(&name, &crd);
         self.known.insert(name.clone(), DefinitionState { revision, without_versions: crd, installed, cleanup });
-        if differs {
+        if changes_catalog {
             self.update_catalog();
         }
         if changed && was_served {
@@ -183,12 +193,9 @@ impl DefinitionController {
 
     fn update_catalog(&self) {
         let installed = self.known.values().filter_map(|known| known.installed.as_ref());
-        let mut all: Vec<Arc<ResourceInfo>> =
-            installed.flat_map(|installed| installed.served.iter().cloned()).collect();
-        all.sort_by_cached_key(|each| {
-            (each.kind.resource.group.clone(), version_priority(&each.kind.resource.version))
-        });
-        self.registry.catalog().set_custom(all);
+        let mut all: Vec<&Arc<ResourceInfo>> = installed.flat_map(|installed| &installed.served).collect();
+        all.sort_by_cached_key(|&each| (&each.kind.resource.group, version_priority(&each.kind.resource.version)));
+        self.registry.catalog().set_custom(all.into_iter().cloned().collect());
     }
 
     /// Marks a definition that has changed, and those that may be waiting for one of its names.
@@ -220,8 +227,8 @@ impl DefinitionController {
     async fn sync_status(&mut self, name: &str) -> Result<bool> {
         self.refresh(name);
         let Some(known) = self.known.get(name) else { return Ok(false) };
-        let others = self.known.iter().filter(|(other, _)| *other != name && group_of(other) == group_of(name));
-        let others: Vec<&Value> = others.map(|(_, other)| &other.without_versions).collect();
+        let rivals = self.accepted_names.rivals(name, &known.without_versions).into_iter();
+        let others: Vec<&Value> = rivals.filter_map(|rival| Some(&self.known.get(rival)?.without_versions)).collect();
         let status = compute_status(&known.without_versions, &others, self.registry.clock().now());
         if status == known.without_versions["status"] {
             return Ok(false);

@@ -1,38 +1,33 @@
 //! Warns that a NetworkPolicy is not enforced, in a cluster whose pods run on Docker and so have real traffic.
 
-use std::sync::Arc;
-
-use coracle_api::{Revision, Version};
+use coracle_api::Version;
 use coracle_json::Value;
 use coracle_kinds::ValueExt;
-use coracle_store::Record;
-use foldhash::HashMap;
-use parking_lot::Mutex;
 
 use crate::hooks::KindHooks;
-use crate::object::Object;
 use crate::request::Request;
-use crate::storage::Reader;
+use crate::storage::{IndexCache, Reader, Selected, Selection};
+
+struct DockerNode;
+
+impl Selection for DockerNode {
+    fn select(node: Value) -> Option<Self> {
+        runs_on_docker(&node).then_some(Self)
+    }
+}
 
 pub(super) struct NetworkPolicyHooks {
     reader: Reader,
-    /// Whether each Node runs on Docker, by its revision. This saves parsing thousands of simulated nodes each time.
-    is_docker_node: Mutex<HashMap<Revision, bool>>,
+    docker_nodes: IndexCache<Selected<DockerNode>>,
 }
 
 impl NetworkPolicyHooks {
     pub(super) fn new(reader: Reader) -> Self {
-        Self { reader, is_docker_node: Mutex::default() }
+        Self { reader, docker_nodes: IndexCache::new("nodes") }
     }
 
     fn has_docker_node(&self) -> bool {
-        let mut known = self.is_docker_node.lock();
-        let classify = |node: Arc<Record>| {
-            let cached = known.get(&node.revision).copied();
-            (node.revision, cached.unwrap_or_else(|| Object(node).value().is_ok_and(|node| runs_on_docker(&node))))
-        };
-        *known = self.reader.all("nodes", None).into_iter().map(classify).collect();
-        known.values().any(|is_docker| *is_docker)
+        self.docker_nodes.read(&self.reader).is_ok_and(|nodes| nodes.iter().next().is_some())
     }
 }
 

@@ -20,6 +20,11 @@ impl Cursor {
         self.seen == Some(reader.changed_at(self.collection))
     }
 
+    /// Makes the next [`Self::advance`] start afresh.
+    pub(crate) fn reset(&mut self) {
+        self.seen = None;
+    }
+
     /// Returns the changes that the index has not seen yet.
     pub(crate) fn advance(&mut self, reader: &Reader) -> Changes {
         let changes = reader.changes(self.collection, self.seen);

@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
+use coracle_api::selector::{FieldSelector, FieldTerm};
 use coracle_api::{ObjectKey, Result, Revision};
 use coracle_json::Value;
 use coracle_store::{Changes, CommitError, Dump, Filter, Listing, Page, ReadError, Record, Store, Watch};
 use prometheus_client::metrics::histogram::Histogram;
 use tokio::sync::watch;
 
+use crate::attributes::NODE_NAME;
 use crate::object::Object;
 
 /// Reads objects as they are stored, without conversion or authorization. It cannot write.
@@ -43,6 +45,18 @@ impl Reader {
     /// Every record of a collection, or of one namespace in it, unparsed.
     pub fn all(&self, collection: &str, namespace: Option<&str>) -> Vec<Arc<Record>> {
         self.store.all(collection, namespace)
+    }
+
+    /// The pods that are bound to a node, in one namespace or in all, unparsed. It reads only those, through the store's
+    /// index.
+    pub fn pods_on(&self, node: &str, namespace: Option<&str>) -> Vec<Arc<Record>> {
+        let on_node = FieldTerm { field: NODE_NAME.to_owned(), value: node.to_owned(), equal: true };
+        let filter = Filter {
+            namespace: namespace.map(str::to_owned),
+            fields: FieldSelector(vec![on_node]),
+            ..Filter::default()
+        };
+        self.list("pods", &filter, Page::default()).map(|listing| listing.items).unwrap_or_default()
     }
 
     /// Like [`Self::get`], but parsed.

@@ -11,7 +11,7 @@ use crate::authz::Authorizer;
 use crate::catalog::Catalog;
 use crate::conversion::Converter;
 use crate::hooks::Hooks;
-use crate::storage::Storage;
+use crate::storage::{Budgets, IndexCache, Storage};
 
 /// The layers below the verbs, assembled. It has no behaviour of its own: the verbs and the subresource handlers are
 /// functions that take it.
@@ -24,6 +24,7 @@ pub(crate) struct Pipeline {
     pub(crate) authorizer: Arc<Authorizer>,
     pub(crate) admission: Admission,
     pub(crate) hooks: Hooks,
+    pub(crate) budgets: IndexCache<Budgets>,
     pub(crate) clock: Clock,
     /// The value of `--write-delay`.
     pub(crate) write_delay: Duration,

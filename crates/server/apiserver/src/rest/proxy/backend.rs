@@ -108,8 +108,8 @@ pub(super) fn of_node(state: &ServerState, key: &ObjectKey, address: &Address) -
         return Err(Status::new(Reason::Unknown, "no preferred addresses found: the node has no address"));
     }
     let Some(wanted) = address.port_number()?.filter(|port| *port != KUBELET_PORT) else { return Ok(None) };
-    let mut pods = state.registry.reader().all("pods", None);
-    pods.retain(|pod| pod.summary.field("spec.nodeName") == key.name && pod.summary.field("status.phase") == "Running");
+    let mut pods = state.registry.reader().pods_on(&key.name, None);
+    pods.retain(|pod| pod.summary.field("status.phase") == "Running");
     for pod in pods {
         let pod = Object(pod).value()?;
         let published = container_ports(&pod).find(|port| number(&port["hostPort"]) == Some(wanted));

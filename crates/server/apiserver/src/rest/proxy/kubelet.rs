@@ -23,7 +23,7 @@ pub(super) async fn handle(call: &RestRequest<'_>, node: &str, path: &str) -> Re
     let reply = match path.trim_matches('/') {
         "healthz" => Reply::text("ok"),
         "pods" => {
-            let pods = reader.all("pods", None).into_iter().filter(|pod| pod.summary.field("spec.nodeName") == node);
+            let pods = reader.pods_on(node, None).into_iter();
             let items = pods.map(|pod| Object(pod).value()).collect::<Result<Vec<Value>>>()?;
             let list = json!({"kind": "PodList", "apiVersion": "v1", "metadata": {}, "items": items});
             Reply::value(&list, ResponseFormat::DEFAULT)

@@ -8,23 +8,22 @@ use coracle_json::Value;
 use coracle_kinds::ValueExt;
 use futures::FutureExt;
 
-use super::binding::{self, Binding, MUTATING};
+use super::binding::{Bindable, Binding, Bindings, MUTATING, PolicySource};
 use super::params;
 use crate::admission::expression::{Composition, Expression};
-use crate::admission::match_resources::MatchResources;
+use crate::admission::match_resources::{MatchResources, Subject};
 use crate::admission::plugin::{AsyncResult, Plugin};
 use crate::admission::reinvocation::{Invocations, Reinvocation};
+use crate::admission::rule_index::Compiled;
 use crate::admission::versioned_attributes::VersionedAttributes;
 use crate::admission::{Attributes, ClusterView};
 use crate::attributes::FieldValidation;
 use crate::catalog::ResourceInfo;
 use crate::object::Metadata;
 use crate::resources::NAMESPACES;
-use crate::storage::RevisionCache;
 
-/// The plugin, with a cache of the compiled policies that have at least one binding.
 #[derive(Default)]
-pub(in crate::admission) struct MutatingAdmissionPolicy(RevisionCache<Result<Arc<[Policy]>>>);
+pub(in crate::admission) struct MutatingAdmissionPolicy(PolicySource<Policy>);
 
 struct Policy {
     name: String,
@@ -34,7 +33,6 @@ struct Policy {
     reinvoke: bool,
     composition: Composition,
     mutations: Vec<Mutation>,
-    bindings: Vec<Binding>,
 }
 
 enum Mutation {
@@ -91,11 +89,10 @@ impl Plugin for MutatingAdmissionPolicy {
         object: &'a mut Value,
         reinvocation: &'a mut Reinvocation,
     ) -> AsyncResult<'a> {
-        if object.is_null() || binding::is_exempt(attributes) {
+        if object.is_null() {
             return Ok(None);
         }
-        let load = || Ok(binding::bound_policies(cluster, MUTATING)?.into_iter().map(Policy::compile).collect());
-        let policies = Result::clone(&self.0.get(&cluster.reader, &MUTATING, load))?;
+        let policies = self.0.candidates(&Subject::new(cluster, attributes, Some(object)))?;
         let invocations = &mut reinvocation.policies;
         Ok((!policies.is_empty())
             .then(|| async move { mutate(&policies, cluster, attributes, object, invocations).await }.boxed()))
@@ -103,7 +100,7 @@ impl Plugin for MutatingAdmissionPolicy {
 }
 
 async fn mutate(
-    policies: &[Policy],
+    policies: &[(Arc<Policy>, Bindings)],
     cluster: &ClusterView,
     attributes: &Attributes<'_>,
     object: &mut Value,
@@ -112,8 +109,9 @@ async fn mutate(
     let mut denials = Denials::default();
     // Rules and selectors see the object as it was before any policy. Match conditions see the earlier policies' changes.
     let mut matching = Vec::new();
-    for policy in policies {
-        matching.extend(policy.invocations(cluster, attributes, object, &mut denials).await?);
+    let subject = Subject::new(cluster, attributes, Some(object));
+    for (policy, bindings) in policies {
+        matching.extend(policy.invocations(bindings, &subject, &mut denials).await?);
     }
     if matching.is_empty() {
         return denials.into_result(attributes, object);
@@ -169,8 +167,8 @@ async fn mutate(
     denials.into_result(attributes, object)
 }
 
-impl Policy {
-    fn compile((policy, bindings): (Value, Vec<Binding>)) -> Self {
+impl Compiled for Policy {
+    fn compile(policy: &Value) -> Self {
         let spec = &policy["spec"];
         let (composition, environment) = Composition::compile(spec);
         let environment = environment.with_patch_types();
@@ -189,20 +187,33 @@ impl Policy {
             reinvoke: spec["reinvocationPolicy"] == "IfNeeded",
             mutations: spec.list("mutations").iter().map(mutation).collect(),
             composition,
-            bindings,
         }
     }
 
+    fn match_resources(&self) -> impl Iterator<Item = &MatchResources> {
+        std::iter::once(&self.match_resources)
+    }
+}
+
+impl Bindable for Policy {
+    const COLLECTIONS: [&str; 2] = MUTATING;
+
+    fn name(&self) -> &str {
+        &self.name
+    }
+}
+
+impl Policy {
     /// Returns an invocation for each set of parameters of each binding that matches the request.
-    async fn invocations(
-        &self,
-        cluster: &ClusterView,
-        attributes: &Attributes<'_>,
-        object: &Value,
+    async fn invocations<'a>(
+        &'a self,
+        bindings: &'a Bindings,
+        subject: &Subject<'_>,
         denials: &mut Denials,
-    ) -> Result<Vec<Invocation<'_>>> {
+    ) -> Result<Vec<Invocation<'a>>> {
+        let Subject { cluster, attributes, object, .. } = *subject;
         let mut invocations = Vec::new();
-        let Some(served) = self.match_resources.select(cluster, attributes, Some(object))? else {
+        let Some(served) = self.match_resources.select(subject)? else {
             return Ok(invocations);
         };
         let source = match params::find_resource(cluster, &self.param_kind) {
@@ -213,9 +224,9 @@ impl Policy {
             }
         };
         let is_namespace = *attributes.request.resource() == NAMESPACES;
-        let namespace = if is_namespace { attributes.name(Some(object)) } else { attributes.namespace() };
-        for binding in &self.bindings {
-            if binding.match_resources.select(cluster, attributes, Some(object))?.is_none() {
+        let namespace = if is_namespace { attributes.name(object) } else { attributes.namespace() };
+        for binding in bindings.values() {
+            if binding.match_resources.select(subject)?.is_none() {
                 continue;
             }
             let invocation = |params| Invocation { policy: self, binding, params, served: served.clone() };

@@ -18,8 +18,7 @@ pub(super) fn find_resource(cluster: &ClusterView, param_kind: &Value) -> Result
     }
     let api_version = param_kind.text("apiVersion");
     let kind = param_kind.text("kind");
-    let kinds = cluster.catalog.snapshot();
-    let found = kinds.all().find(|served| served.api_version == api_version && served.kind.name == kind).cloned();
+    let found = cluster.catalog.snapshot().find_kind(api_version, kind).cloned();
     found
         .map(Some)
         .ok_or_else(|| format!("failed to find resource referenced by paramKind: '{api_version}, Kind={kind}'"))

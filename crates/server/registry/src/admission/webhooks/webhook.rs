@@ -1,6 +1,5 @@
 //! Matches requests against one admission webhook, and calls it.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use coracle_api::{Result, Status};
@@ -10,9 +9,9 @@ use coracle_kinds::ValueExt;
 
 use super::admission_review::{AdmissionReviewCall, WebhookResponse};
 use crate::admission::expression::MatchConditions;
-use crate::admission::match_resources::MatchResources;
+use crate::admission::match_resources::{MatchResources, Subject};
+use crate::admission::rule_index::Compiled;
 use crate::admission::versioned_attributes::VersionedAttributes;
-use crate::admission::{Attributes, ClusterView};
 
 /// One entry of a MutatingWebhookConfiguration or a ValidatingWebhookConfiguration.
 pub(super) struct Webhook {
@@ -31,10 +30,16 @@ pub(super) struct Webhook {
     version: Option<String>,
 }
 
-impl Webhook {
-    pub(super) fn from_configurations(configurations: &[Value], mutating: bool) -> Arc<[Self]> {
+/// A MutatingWebhookConfiguration or a ValidatingWebhookConfiguration.
+pub(super) struct Configuration {
+    pub(super) webhooks: Vec<Webhook>,
+}
+
+impl Compiled for Configuration {
+    fn compile(configuration: &Value) -> Self {
+        let mutating = configuration["kind"] == "MutatingWebhookConfiguration";
         let environment = Environment::admission().with_authorizer();
-        let read = |(configuration, webhook): (&Value, &Value)| Self {
+        let read = |webhook: &Value| Webhook {
             key: format!("{}/{}", configuration.text("metadata.name"), webhook.text("name")),
             name: webhook.text("name").to_owned(),
             mutating,
@@ -50,20 +55,21 @@ impl Webhook {
                 .find(|each| matches!(*each, "v1" | "v1beta1"))
                 .map(Into::into),
         };
-        let webhooks = configurations.iter().flat_map(|each| std::iter::repeat(each).zip(each.list("webhooks")));
-        webhooks.map(read).collect()
+        Self { webhooks: configuration.list("webhooks").iter().map(read).collect() }
     }
 
+    fn match_resources(&self) -> impl Iterator<Item = &MatchResources> {
+        self.webhooks.iter().map(|webhook| &webhook.match_resources)
+    }
+}
+
+impl Webhook {
     /// Returns the request in the webhook's version, or `None` if its rules, selectors or match conditions exclude the
     /// request.
-    pub(super) async fn match_request<'a>(
-        &self,
-        cluster: &'a ClusterView,
-        attributes: &'a Attributes<'a>,
-        object: Option<&'a Value>,
-    ) -> Result<Option<VersionedAttributes<'a>>> {
-        let Some(served) = self.match_resources.select(cluster, attributes, object)? else { return Ok(None) };
-        let versioned = VersionedAttributes::new(cluster, attributes, served, object).await?;
+    pub(super) async fn match_request<'a>(&self, subject: &Subject<'a>) -> Result<Option<VersionedAttributes<'a>>> {
+        let Subject { cluster, attributes, object, .. } = *subject;
+        let Some(served) = self.match_resources.select(subject)? else { return Ok(None) };
+        let versioned = VersionedAttributes::new(cluster, attributes, served.clone(), object).await?;
         match versioned.with_bindings(|bindings| self.conditions.evaluate(&bindings)) {
             Ok(is_match) => Ok(is_match.then_some(versioned)),
             Err(_) if self.ignore_failure => Ok(None),

@@ -1,25 +1,19 @@
 //! Which objects a node's pods use.
 
-use coracle_api::selector::{FieldSelector, FieldTerm};
 use coracle_json::Value;
 use coracle_kinds::ValueExt;
-use coracle_store::{Filter, Page};
 
-use crate::attributes::NODE_NAME;
 use crate::object::{Metadata, Object};
 use crate::storage::Reader;
 
 const CLAIMS: &str = "persistentvolumeclaims";
 
-/// Whether a pod on the node refers to the named object. It reads only that node's pods, through the store's index.
+/// Whether a pod on the node refers to the named object.
 pub(super) fn is_used(reader: &Reader, node: &str, resource: &str, namespace: &str, name: &str) -> bool {
     if namespace.is_empty() || name.is_empty() {
         return false;
     }
-    let on_node = FieldTerm { field: NODE_NAME.to_owned(), value: node.to_owned(), equal: true };
-    let filter =
-        Filter { namespace: Some(namespace.to_owned()), fields: FieldSelector(vec![on_node]), ..Filter::default() };
-    let pods = reader.list("pods", &filter, Page::default()).map(|listing| listing.items).unwrap_or_default();
+    let pods = reader.pods_on(node, Some(namespace));
     pods.into_iter().any(|pod| Object(pod).value().is_ok_and(|pod| uses(&pod, resource, name)))
 }
 

@@ -11,9 +11,9 @@ use coracle_store::Record;
 use serde::Deserialize;
 
 use crate::attributes::{Target, Verb};
-use crate::object::{Metadata as _, Object};
+use crate::object::Object;
 use crate::request::Request;
-use crate::storage::{CommitOptions, Reader};
+use crate::storage::CommitOptions;
 use crate::verbs::Pipeline;
 
 /// The maximum number of evictions that the disruption controller has yet to observe. It bounds the size of a budget's
@@ -31,7 +31,7 @@ pub(super) async fn check_and_decrement(pipeline: &Pipeline, pod: &Value, dry_ru
     let target = Target::collection(PodDisruptionBudget::RESOURCE, &pod.metadata.namespace);
     let request = &Request::internal(&pipeline.catalog, Verb::List, target)?;
     let collection = &request.served.collection;
-    let Some(key) = find_budget(pipeline.storage.reader(), collection, pod)? else { return Ok(false) };
+    let Some(key) = find_budget(pipeline, pod)? else { return Ok(false) };
     let try_decrement = |record: Option<Arc<Record>>| async move {
         let Some(record) = record else { return Ok(false) };
         let revision = record.revision;
@@ -50,16 +50,14 @@ pub(super) async fn check_and_decrement(pipeline: &Pipeline, pod: &Value, dry_ru
 }
 
 /// The key of the one budget that selects the pod, if there is one.
-fn find_budget(reader: &Reader, collection: &str, pod: &Pod) -> Result<Option<ObjectKey>> {
-    let mut found = None;
-    for stored in reader.all_values(collection, Some(&pod.metadata.namespace))? {
-        let budget = PodDisruptionBudget::deserialize(&stored).map_err(Status::internal)?;
-        if budget.spec.selects(&pod.metadata.labels) && found.replace(stored.key()).is_some() {
-            let message = "This pod has more than one PodDisruptionBudget, so it cannot be evicted.";
-            return Err(Status::new(Reason::Unknown, message));
-        }
+fn find_budget(pipeline: &Pipeline, pod: &Pod) -> Result<Option<ObjectKey>> {
+    let budgets = pipeline.budgets.read(pipeline.storage.reader())?;
+    let selecting = budgets.selecting(&pod.metadata.namespace, &pod.metadata.labels);
+    if selecting.len() > 1 {
+        let message = "This pod has more than one PodDisruptionBudget, so it cannot be evicted.";
+        return Err(Status::new(Reason::Unknown, message));
     }
-    Ok(found)
+    Ok(selecting.first().copied().cloned())
 }
 
 /// Returns the budget's status after the eviction, or `None` if the eviction uses no disruption. It fails if the budget
