@@ -1,13 +1,12 @@
 //! The scheduling algorithm: finds the best node for one pod, or the reasons why none fits.
 
-use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use coracle_objects::View;
 
 use crate::cluster::{ClaimWrite, Cluster, NodeInfo, PodInfo};
 use crate::diagnosis::{Diagnosis, none_available};
-use crate::framework::{ClusterEvent, FailureCode, NodeState};
+use crate::framework::{ClusterEvent, FailureCode, FilterFailure, FilterSet, NodeState};
 use crate::preemption::{self, Preemption};
 use crate::rules::{self, Filters, device_claims, node_affinity};
 
@@ -19,17 +18,25 @@ pub(crate) struct FitError {
     pub(crate) message: String,
     /// The events after which the pod should be tried again.
     pub(crate) events: BTreeSet<ClusterEvent>,
+    pub(crate) rejected_by: FilterSet,
     pub(crate) preemption: Preemption,
     /// The reason in the pod's condition.
     pub(crate) reason: &'static str,
     /// A write that frees one of the pod's claims to be allocated elsewhere.
-    pub(crate) deallocation: Option<Box<ClaimWrite>>,
+    pub(crate) deallocation: Option<ClaimWrite>,
 }
 
 impl FitError {
-    fn unresolvable(message: String, event: Option<ClusterEvent>) -> Self {
+    fn unresolvable(message: String, event: Option<ClusterEvent>) -> Box<Self> {
         let events = BTreeSet::from_iter(event);
-        Self { message, events, preemption: Preemption::NotHelpful, reason: "Unschedulable", deallocation: None }
+        Box::new(Self {
+            message,
+            events,
+            rejected_by: FilterSet::default(),
+            preemption: Preemption::NotHelpful,
+            reason: "Unschedulable",
+            deallocation: None,
+        })
     }
 }
 
@@ -45,7 +52,7 @@ pub(crate) fn select_node<'a>(
     pod_info: &'a PodInfo,
     cluster: &'a Cluster,
     cursor: &mut usize,
-) -> Result<&'a NodeInfo, FitError> {
+) -> Result<&'a NodeInfo, Box<FitError>> {
     let nodes = cluster.node_count();
     if nodes == 0 {
         return Err(FitError::unresolvable("no nodes available to schedule pods".to_owned(), None));
@@ -61,14 +68,14 @@ pub(crate) fn select_node<'a>(
         Some(names) => Box::new(names.into_iter().filter_map(|name| cluster.named(name))),
         None => Box::new(cluster.nodes_from(*cursor)),
     };
-    let mut feasible = Vec::new();
-    let mut rejected = Vec::new();
     let limit = feasible_nodes_to_find(nodes);
+    let mut feasible = Vec::with_capacity(limit.min(nodes));
+    let mut rejected = Vec::new();
     for node_info in node_infos {
         match filters.failure(&NodeState::of(node_info)) {
             Some(failure) if failure.code == FailureCode::Error => {
                 let error = FitError::unresolvable(failure.reasons.concat(), failure.event);
-                return Err(FitError { reason: "SchedulerError", ..error });
+                return Err(Box::new(FitError { reason: "SchedulerError", ..*error }));
             }
             Some(failure) => rejected.push((node_info, failure)),
             None => feasible.push(node_info),
@@ -85,9 +92,33 @@ pub(crate) fn select_node<'a>(
         let mut message = none_available(cluster, &diagnosis);
         let (preemption, why_not) = preemption::plan_preemption(&filters, cluster, &rejected, &mut diagnosis.events);
         message.extend(why_not.map(|why| format!(" preemption: {why}")));
-        let deallocation = device_claims::deallocation(&pod_info.pod, &rejected, &cluster.devices).map(Box::new);
-        FitError { message, events: diagnosis.events, preemption, reason: "Unschedulable", deallocation }
+        let deallocation = device_claims::deallocation(&pod_info.pod, &rejected, &cluster.devices);
+        let Diagnosis { events, filters: rejected_by, .. } = diagnosis;
+        Box::new(FitError { message, events, rejected_by, preemption, reason: "Unschedulable", deallocation })
     })
+}
+
+/// Checks whether a node that has changed after generation `since` could take the pod, if need be by preemption. If none
+/// could, it returns the events after which one might.
+pub(crate) fn check_changed_nodes(
+    filters: Result<Filters, FilterFailure>,
+    cluster: &Cluster,
+    since: u64,
+) -> Result<(), BTreeSet<ClusterEvent>> {
+    let filters = filters.map_err(|failure| BTreeSet::from_iter(failure.event))?;
+    let mut events = BTreeSet::new();
+    for node_info in cluster.nodes_changed_after(since) {
+        let mut state = NodeState::of(node_info);
+        let Some(failure) = filters.failure(&state).filter(|it| it.code != FailureCode::Error) else { return Ok(()) };
+        events.extend(failure.event);
+        let lower = node_info.pods_below_priority(filters.pod_info.priority());
+        if failure.code == FailureCode::Unschedulable && !lower.is_empty() {
+            lower.iter().for_each(|pod_info| state.remove_pod(pod_info));
+            let Some(failure) = filters.failure(&state) else { return Ok(()) };
+            events.extend(failure.event);
+        }
+    }
+    Err(events)
 }
 
 /// Returns the node with the highest score. A tie goes to the node with the fewest pods, and then to the first by name.
@@ -95,10 +126,10 @@ fn best_node<'a>(pod_info: &PodInfo, cluster: &Cluster, node_infos: &[&'a NodeIn
     if node_infos.len() < 2 {
         return node_infos.first().copied();
     }
-    let scored = node_infos.iter().zip(rules::total_scores(pod_info, cluster, node_infos));
-    scored
-        .min_by_key(|(node_info, score)| (Reverse(*score), node_info.usage.amounts.pods, node_info.name()))
-        .map(|(node_info, _)| *node_info)
+    let scores = rules::total_scores(pod_info, cluster, node_infos);
+    let highest = scores.iter().copied().max()?;
+    let best = node_infos.iter().zip(scores).filter(|(_, score)| *score == highest).map(|(node_info, _)| *node_info);
+    best.min_by_key(|node_info| (node_info.usage.amounts.pods, node_info.name()))
 }
 
 #[cfg(test)]

@@ -19,13 +19,23 @@ use foldhash::HashMap;
 pub(crate) use self::devices::{Allocation, ClaimChange, ClaimWrite, DeviceInfo, Devices, Holding, SliceInfo};
 pub(crate) use self::groups::Groups;
 pub(crate) use self::node_info::{NodeId, NodeInfo, PodInfo};
-pub(crate) use self::pod_classes::PodClasses;
+pub(crate) use self::pod_classes::{
+    IndexKey, PodClasses, keys_of_affinity_terms, keys_of_pod, keys_of_selector, reads_replica_labels,
+};
 pub(crate) use self::storage::{AssumedBinding, Storage};
 pub(crate) use self::topology::DomainCounts;
 use self::topology::Topology;
 
 /// This bounds the memory that pods can tie up by naming many different topology keys.
 const MAX_CACHED_TOPOLOGIES: usize = 64;
+
+/// How far the change of a node reaches.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum NodeChange {
+    Local,
+    /// The node may have left a topology domain, or brought pods into one.
+    Topology,
+}
 
 #[derive(Default)]
 pub(crate) struct Cluster {
@@ -38,9 +48,10 @@ pub(crate) struct Cluster {
     /// The pods that are bound to a node, or assumed to be.
     placed: HashMap<ObjectKey, (NodeId, Arc<PodInfo>)>,
     nominated: HashMap<ObjectKey, NodeId>,
-    /// Each node, under the generation at which it last gained room.
-    freed_room: BTreeMap<u64, NodeId>,
+    /// Each node, under the generation at which it last changed or gained room.
+    changed: BTreeMap<u64, NodeId>,
     generation: u64,
+    restricted_nodes: usize,
     topologies: RefCell<HashMap<String, Arc<Topology>>>,
     pub(crate) pod_classes: PodClasses,
     pub(crate) groups: Groups,
@@ -51,13 +62,18 @@ pub(crate) struct Cluster {
 }
 
 /// Returns a hash that is the same in every run, so that scheduling is repeatable.
-fn stable_hash(value: impl Hash) -> u64 {
+pub(crate) fn stable_hash(value: impl Hash) -> u64 {
     BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
 }
 
 impl Cluster {
     pub(crate) fn node_count(&self) -> usize {
         self.order.len()
+    }
+
+    /// Returns whether any node is cordoned or has a taint. If none does, the rules for those need not look at each.
+    pub(crate) fn has_restricted_nodes(&self) -> bool {
+        self.restricted_nodes > 0
     }
 
     pub(crate) fn node_info(&self, id: NodeId) -> &NodeInfo {
@@ -103,8 +119,8 @@ impl Cluster {
         known.entry(key.to_owned()).or_insert(Arc::new(Topology::of(key, &self.node_infos))).clone()
     }
 
-    /// Adds, updates or removes a node. Returns whether anything that a rule reads has changed.
-    pub(crate) fn set_node(&mut self, name: &str, node: Option<Arc<Node>>) -> bool {
+    /// Adds, updates or removes a node. Returns `None` if nothing that a rule reads has changed.
+    pub(crate) fn set_node(&mut self, name: &str, node: Option<Arc<Node>>) -> Option<NodeChange> {
         let id = self.id_for(name);
         let node_info = &mut self.node_infos[id];
         let place = (stable_hash(name), id);
@@ -113,18 +129,28 @@ impl Cluster {
             (Ok(at), None) => _ = self.order.remove(at),
             _ => {}
         }
+        self.restricted_nodes -= usize::from(node_info.is_restricted());
         let existed = std::mem::replace(&mut node_info.exists, node.is_some());
         let node = node.unwrap_or_else(|| node_info.node.clone());
         let old = node_info.set_node(node.clone());
+        self.restricted_nodes += usize::from(node_info.is_restricted());
         let relabelled = existed != node_info.exists || old.metadata.labels != node.metadata.labels;
+        let moves_pods = relabelled && (existed || node_info.usage.amounts.pods > 0);
         if relabelled {
-            self.topologies.get_mut().clear();
+            self.topologies.get_mut().retain(|key, topology| {
+                Arc::make_mut(topology).set_node(key, node_info);
+                !topology.is_wasteful()
+            });
         }
-        self.forget_if_unused(id);
-        relabelled
+        let has_changed = relabelled
             || (old.spec.unschedulable, &old.spec.taints) != (node.spec.unschedulable, &node.spec.taints)
             || old.status.allocatable != node.status.allocatable
-            || old.status.declared_features != node.status.declared_features
+            || old.status.declared_features != node.status.declared_features;
+        if has_changed {
+            self.record_change(id);
+        }
+        self.forget_if_unused(id);
+        has_changed.then_some(if moves_pods { NodeChange::Topology } else { NodeChange::Local })
     }
 
     /// Counts a pod on a node. Returns the earlier version of the pod that this replaces, with its node.
@@ -136,7 +162,7 @@ impl Cluster {
         let before = self.placed.insert(pod_info.pod.key(), (id, pod_info.clone()))?;
         self.subtract_pod(before.0, &before.1);
         if before.0 != id || before.1.usage != pod_info.usage {
-            self.record_freed_room(before.0);
+            self.record_change(before.0);
         }
         self.forget_if_unused(before.0);
         Some(before)
@@ -145,7 +171,7 @@ impl Cluster {
     pub(crate) fn remove(&mut self, pod: &ObjectKey) -> Option<Arc<PodInfo>> {
         let (id, pod_info) = self.placed.remove(pod)?;
         self.subtract_pod(id, &pod_info);
-        self.record_freed_room(id);
+        self.record_change(id);
         self.forget_if_unused(id);
         Some(pod_info)
     }
@@ -155,6 +181,11 @@ impl Cluster {
         let id = self.id_for(node);
         self.nominated.insert(pod_info.pod.key(), id);
         self.node_infos[id].nominated_pods.push(pod_info);
+    }
+
+    #[cfg(test)]
+    pub(crate) fn is_placed(&self, pod: &ObjectKey) -> bool {
+        self.placed.contains_key(pod)
     }
 
     pub(crate) fn has_nominated_pods(&self) -> bool {
@@ -170,18 +201,18 @@ impl Cluster {
         let id = self.nominated.remove(pod)?;
         self.node_infos[id].nominated_pods.retain(|each| each.pod.key() != *pod);
         let name = self.node_info(id).name().to_owned();
-        self.record_freed_room(id);
+        self.record_change(id);
         self.forget_if_unused(id);
         Some(name)
     }
 
-    /// Returns a number that rises whenever a node gains room.
+    /// Returns a number that rises whenever a node changes or gains room.
     pub(crate) fn generation(&self) -> u64 {
         self.generation
     }
 
-    pub(crate) fn nodes_with_room_freed_after(&self, generation: u64) -> impl Iterator<Item = &NodeInfo> {
-        self.freed_room.range(generation + 1..).map(|(_, id)| self.node_info(*id))
+    pub(crate) fn nodes_changed_after(&self, generation: u64) -> impl Iterator<Item = &NodeInfo> {
+        self.changed.range(generation + 1..).rev().map(|(_, id)| self.node_info(*id)).filter(|it| it.exists)
     }
 
     fn subtract_pod(&mut self, id: NodeId, pod_info: &Arc<PodInfo>) {
@@ -190,10 +221,10 @@ impl Cluster {
         self.storage.count_user(&pod_info.pod, -1);
     }
 
-    fn record_freed_room(&mut self, id: NodeId) {
+    pub(crate) fn record_change(&mut self, id: NodeId) {
         self.generation += 1;
-        self.freed_room.remove(&std::mem::replace(&mut self.node_infos[id].freed_room_at, self.generation));
-        self.freed_room.insert(self.generation, id);
+        self.changed.remove(&std::mem::replace(&mut self.node_infos[id].changed_at, self.generation));
+        self.changed.insert(self.generation, id);
     }
 
     fn id_for(&mut self, name: &str) -> NodeId {
@@ -212,7 +243,7 @@ impl Cluster {
     fn forget_if_unused(&mut self, id: NodeId) {
         let node_info = &self.node_infos[id];
         if !node_info.exists && node_info.usage.amounts.pods == 0 && node_info.nominated_pods.is_empty() {
-            self.freed_room.remove(&node_info.freed_room_at);
+            self.changed.remove(&node_info.changed_at);
             self.ids.remove(node_info.name());
             self.free_ids.push(id);
         }
@@ -230,13 +261,13 @@ mod tests {
         cluster.place(pod("p").cpu("1").pod_info(), "a");
         assert_eq!(cluster.node_count(), 0);
         for present in [true, false, true] {
-            assert!(cluster.set_node("a", present.then(|| node("a").build())));
+            assert!(cluster.set_node("a", present.then(|| node("a").build())).is_some());
             assert_eq!(cluster.named("a").map(|node_info| node_info.usage.amounts.cpu), present.then_some(1000));
         }
-        assert!(!cluster.set_node("a", Some(node("a").build())), "a heartbeat changes nothing");
+        assert!(cluster.set_node("a", Some(node("a").build())).is_none(), "a heartbeat changes nothing");
 
         cluster.set_node("a", None);
         cluster.remove(&ObjectKey::new("default", "p"));
-        assert!(cluster.ids.is_empty() && cluster.freed_room.is_empty());
+        assert!(cluster.ids.is_empty() && cluster.changed.is_empty());
     }
 }

@@ -4,19 +4,21 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use crate::cluster::Cluster;
-use crate::framework::{ClusterEvent, FilterFailure};
+use crate::framework::{ClusterEvent, FilterFailure, FilterSet};
 
 /// Counts the nodes that were rejected for each reason, and collects the events that could change that.
 #[derive(Default)]
 pub(crate) struct Diagnosis {
     counts: BTreeMap<String, usize>,
     pub(crate) events: BTreeSet<ClusterEvent>,
+    pub(crate) filters: FilterSet,
 }
 
 impl Diagnosis {
     pub(crate) fn add(&mut self, failure: &FilterFailure) {
         failure.reasons.iter().for_each(|reason| self.count(reason, 1));
         self.events.extend(failure.event);
+        self.filters.insert(failure.filter);
     }
 
     pub(crate) fn count(&mut self, reason: &str, nodes: usize) {

@@ -7,9 +7,7 @@ use coracle_api::selector::LabelSelector;
 use coracle_api::{Clock, Profile, ResourceId};
 use coracle_client::{Backoff, Client, Context, InformerFactory, Subscription, UntypedInformer};
 use coracle_objects::devices::{DeviceTaintRule, ResourceClaim};
-use coracle_objects::{
-    Pod, PodDisruptionBudget, ReplicaSet, ReplicationController, Resource, Service, StatefulSet, View,
-};
+use coracle_objects::{Pod, ReplicaSet, ReplicationController, Resource, Service, StatefulSet, View};
 use futures::future::BoxFuture;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
@@ -80,8 +78,15 @@ async fn run_event_loop(context: Context, Config { scheduler_name }: Config) -> 
         }
         if (0..MAX_ATTEMPTS_PER_TURN).take_while(|_| event_loop.schedule_one()).count() > 0 {
             tokio::task::yield_now().await;
-        } else if let Some(message) = messages.recv().await {
-            event_loop.handle(message);
+            continue;
+        }
+        let refresh = event_loop.planner.queue.next_refresh();
+        tokio::select! {
+            biased;
+            Some(message) = messages.recv() => event_loop.handle(message),
+            () = event_loop.clock.sleep_until_coalesced(refresh.unwrap_or_default()), if refresh.is_some() => {
+                event_loop.planner.queue.refresh_messages(event_loop.clock.now());
+            }
         }
     }
 }
@@ -217,16 +222,8 @@ impl<'a> Watches<'a> {
         watches.watch_controllers(|set: &ReplicaSet| set.spec.selector.clone());
         watches.watch_controllers(|set: &StatefulSet| set.spec.selector.clone());
         watches.watch_controllers(|set: &ReplicationController| set.spec.selector.clone().into());
-        watches.watch(|planner, service: Arc<Service>, exists| {
-            let key = service.key();
-            let services = &mut planner.cluster.groups.services;
-            _ = if exists { services.insert(key, service.spec.selector.clone()) } else { services.remove(&key) };
-        });
-        watches.watch(|planner, budget: Arc<PodDisruptionBudget>, exists| {
-            let key = budget.key();
-            let budgets = &mut planner.cluster.groups.budgets;
-            _ = if exists { budgets.insert(key, budget) } else { budgets.remove(&key) };
-        });
+        watches.watch(|planner, service: Arc<Service>, exists| planner.cluster.groups.set_service(&service, exists));
+        watches.watch(|planner, budget, exists| planner.cluster.groups.set_budget(budget, exists));
         for informer in &watches.informers_to_sync {
             informer.wait_for_sync().await;
         }

@@ -10,8 +10,7 @@ use coracle_placement::{InsufficientResource, Usage};
 
 use crate::cluster::{Cluster, Devices, NodeInfo, PodInfo};
 
-/// A kind of change after which a pod that a filter rejected may fit. A change to a node requeues every pod, and so has
-/// no variant.
+/// A kind of change after which a pod that a filter rejected may fit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum ClusterEvent {
     /// A pod has left a node or shrunk, or a nomination was cleared.
@@ -22,6 +21,24 @@ pub(crate) enum ClusterEvent {
     StorageChanged,
     /// A ResourceClaim, a DeviceClass or a ResourceSlice has changed.
     DevicesChanged,
+    /// A node has come or gone, or something that a rule reads of it has changed.
+    NodeChanged,
+    /// A node has left a topology domain, or has brought pods into one. That can make other nodes fit.
+    TopologyChanged,
+}
+
+/// A set of filters, each by its position in the table of filters.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct FilterSet(u32);
+
+impl FilterSet {
+    pub(crate) fn insert(&mut self, position: u8) {
+        self.0 |= 1 << position;
+    }
+
+    pub(crate) fn positions(self) -> impl Iterator<Item = usize> {
+        (0..u32::BITS as usize).filter(move |position| self.0 & (1 << position) != 0)
+    }
 }
 
 /// Prepares a rule for one pod.
@@ -53,11 +70,13 @@ pub(crate) struct FilterFailure {
     pub(crate) reasons: Vec<Cow<'static, str>>,
     /// The change after which the pod is worth another attempt. It is filled in from the table of filters.
     pub(crate) event: Option<ClusterEvent>,
+    /// The filter's position in that table.
+    pub(crate) filter: u8,
 }
 
 impl FilterFailure {
     pub(crate) fn new(code: FailureCode, reasons: Vec<Cow<'static, str>>) -> Self {
-        Self { code, reasons, event: None }
+        Self { code, reasons, event: None, filter: 0 }
     }
 
     pub(crate) fn unschedulable(reason: &'static str) -> Self {
@@ -108,11 +127,6 @@ impl<'a> NodeState<'a> {
     ) -> impl Iterator<Item = InsufficientResource<'b>> {
         let shortages = self.usage.insufficient_resources(&pod_info.usage, &self.node_info.allocatable);
         shortages.filter(|shortage| shortage.allocatable > 0 || devices.class_for(shortage.resource).is_none())
-    }
-
-    /// Returns whether the resources and host ports that the pod needs are free.
-    pub(crate) fn has_room_for(&self, pod_info: &PodInfo, devices: &Devices) -> bool {
-        self.shortages(pod_info, devices).next().is_none() && !self.usage.ports.conflicts_with(&pod_info.usage.ports)
     }
 
     pub(crate) fn pods(&self) -> impl Iterator<Item = &Pod> {

@@ -3,7 +3,7 @@
 #[cfg(test)]
 mod tests;
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,13 +12,13 @@ use coracle_objects::csi::{CSIDriver, CSINode, CSIStorageCapacity, VolumeAttachm
 use coracle_objects::devices::{DeviceClass, DeviceTaintRule, ResourceClaim, ResourceSlice};
 use coracle_objects::{Namespace, Node, PersistentVolume, PersistentVolumeClaim, Pod, StorageClass, View};
 
-use crate::algorithm::{FitError, select_node};
-use crate::cluster::{AssumedBinding, ClaimWrite, Cluster, NodeInfo, PodInfo};
-use crate::framework::{ClusterEvent, NodeState};
+use crate::algorithm::{FitError, check_changed_nodes, select_node};
+use crate::cluster::{AssumedBinding, ClaimWrite, Cluster, NodeChange, NodeInfo, PodInfo, stable_hash};
+use crate::framework::ClusterEvent;
 use crate::preemption::Preemption;
 use crate::queue::{QueueId, RetryReason, SchedulingQueue};
 use crate::rules::volume_binding::VolumeNeeds;
-use crate::rules::{self, device_claims};
+use crate::rules::{self, Filters, device_claims};
 
 const MIN_RETRY_DELAY: Duration = Duration::from_millis(10);
 const MAX_RETRY_DELAY: Duration = Duration::from_secs(10);
@@ -81,7 +81,9 @@ impl Planner {
     /// Plans the next active pod. A pod that is given a node is counted there at once, before the bind is written, so
     /// that later decisions cannot overfill the node.
     pub(crate) fn next(&mut self) -> Option<Plan> {
-        let (queue_id, retry_reason) = self.queue.take()?;
+        let cluster = &self.cluster;
+        let (queue_id, retry_reason) = (self.queue)
+            .take(|example, since| check_changed_nodes(Filters::prepare_basic(example, cluster), cluster, since))?;
         let entry = self.queue.get(queue_id)?;
         let pod_info = entry.pod_info.clone();
         let since = std::mem::replace(&mut entry.tried_at_generation, self.cluster.generation());
@@ -98,8 +100,11 @@ impl Planner {
             claim_writes.push(write);
             self.queue.activate(queue_id, RetryReason::Other);
             Step::Skip
-        } else if retry_reason == RetryReason::RoomFreed && !self.may_have_room(&pod_info, since) {
-            self.queue.mark_unschedulable(queue_id, [ClusterEvent::RoomFreed]);
+        } else if retry_reason == RetryReason::ChangedNodes
+            && let Err(events) = check_changed_nodes(Filters::prepare(&pod_info, &self.cluster), &self.cluster, since)
+        {
+            self.wait_for(queue_id, &pod_info.pod, events);
+            self.queue.outdate_message(queue_id);
             Step::Skip
         } else {
             self.queue.clear_unschedulable(queue_id);
@@ -110,7 +115,7 @@ impl Planner {
                         match device_claims::unmet_conditions(&pod_info.pod, &claim_writes, &self.cluster.devices) {
                             Some(unmet) => {
                                 self.set_nomination(&pod_info, Some(&node.metadata.name));
-                                self.queue.mark_unschedulable(queue_id, [ClusterEvent::DevicesChanged]);
+                                self.wait_for(queue_id, &pod_info.pod, [ClusterEvent::DevicesChanged].into());
                                 Step::AwaitDevices { node: node.metadata.name.clone(), deadline: unmet.deadline }
                             }
                             None => self.assume(queue_id, &pod_info, &node),
@@ -122,8 +127,8 @@ impl Planner {
                     step
                 }
                 Err(mut fit_error) => {
-                    claim_writes.extend(fit_error.deallocation.take().map(|write| *write));
-                    self.handle_fit_error(queue_id, &pod_info, fit_error)
+                    claim_writes.extend(fit_error.deallocation.take());
+                    self.handle_fit_error(queue_id, &pod_info, *fit_error)
                 }
             }
         };
@@ -170,16 +175,14 @@ impl Planner {
         self.queue.release(queue_id);
     }
 
-    /// Checks only the nodes that have gained room after generation `since`. Otherwise each deleted pod would cost a
-    /// search of the whole cluster for every unschedulable pod.
-    fn may_have_room(&self, pod_info: &PodInfo, since: u64) -> bool {
-        let could_fit = |node_info: &NodeInfo| {
-            let mut state = NodeState::of(node_info);
-            node_info.pods_below_priority(pod_info.priority()).iter().for_each(|lower| state.remove_pod(lower));
-            state.has_room_for(pod_info, &self.cluster.devices)
-        };
-        self.cluster.nomination(&pod_info.pod.key()).is_some()
-            || self.cluster.nodes_with_room_freed_after(since).any(could_fit)
+    /// Sets a pod aside until one of `events` happens, or a node changes.
+    fn wait_for(&mut self, queue_id: QueueId, pod: &Pod, mut events: BTreeSet<ClusterEvent>) {
+        if self.cluster.nomination(&pod.key()).is_some() {
+            events.insert(ClusterEvent::NodeChanged);
+        } else if events.contains(&ClusterEvent::RelatedPodChanged) {
+            events.insert(rules::topology_event(pod));
+        }
+        self.queue.mark_unschedulable(queue_id, events);
     }
 
     /// Counts a pod on the node that was chosen. If its claims must be bound first, it is only nominated there.
@@ -190,7 +193,7 @@ impl Planner {
             return Step::Bind { node: node.metadata.name.clone() };
         };
         self.set_nomination(pod_info, Some(&node.metadata.name));
-        self.queue.mark_unschedulable(queue_id, [ClusterEvent::StorageChanged]);
+        self.wait_for(queue_id, &pod_info.pod, [ClusterEvent::StorageChanged].into());
         bindings.iter().for_each(|binding| self.cluster.storage.assume_binding(binding));
         Step::BindVolumes(bindings)
     }
@@ -199,7 +202,7 @@ impl Planner {
         &mut self,
         queue_id: QueueId,
         pod_info: &Arc<PodInfo>,
-        FitError { message, events, preemption, reason, .. }: FitError,
+        FitError { message, events, rejected_by, preemption, reason, .. }: FitError,
     ) -> Step {
         let victims = match preemption {
             Preemption::NotEligible => Vec::new(),
@@ -213,8 +216,11 @@ impl Planner {
                 victims
             }
         };
-        self.queue.mark_unschedulable(queue_id, events);
         let nominated = self.cluster.nomination(&pod_info.pod.key()).map_or("", NodeInfo::name).to_owned();
+        if nominated.is_empty() {
+            self.queue.add_to_group(queue_id, rejected_by, self.cluster.devices.now);
+        }
+        self.wait_for(queue_id, &pod_info.pod, events);
         Step::Unschedulable { reason, message, nominated, victims }
     }
 
@@ -265,18 +271,37 @@ impl Planner {
     }
 
     fn requeue_after_departure(&mut self, pod: &Pod) {
-        self.queue.requeue_on(Some(ClusterEvent::RoomFreed), |_| true);
+        self.queue.requeue_for_nodes(ClusterEvent::RoomFreed, self.cluster.generation());
         self.requeue_affected_by(pod);
     }
 
+    /// A changed node is offered to the unschedulable pods at once. The pods that it cannot take get their new message
+    /// only when they would in Kubernetes. Otherwise each new node would cost a search and two writes for every pod.
+    fn requeue_after_node_change(&mut self, name: &str) {
+        let cluster = &self.cluster;
+        self.queue.requeue_for_nodes(ClusterEvent::NodeChanged, cluster.generation());
+        let node_info = cluster.named(name);
+        self.queue.outdate_all_messages(|group| {
+            node_info.is_some_and(|it| rules::any_may_accept(group.rejected_by, &group.example, cluster, it))
+        });
+    }
+
+    fn requeue_users_of(&mut self, claim: &ObjectKey) {
+        self.queue.requeue_about(ClusterEvent::StorageChanged, || vec![stable_hash(claim)], |_| true);
+    }
+
     fn requeue_after_claim_change(&mut self, claim: &ObjectKey, has_freed_devices: bool) {
-        let is_relevant = |pod: &Pod| has_freed_devices || pod.uses_resource_claim(claim);
-        self.queue.requeue_on(Some(ClusterEvent::DevicesChanged), is_relevant);
+        if has_freed_devices {
+            self.queue.requeue_on(Some(ClusterEvent::DevicesChanged), |_| true);
+        } else {
+            let is_user = |pod: &Pod| pod.uses_resource_claim(claim);
+            self.queue.requeue_about(ClusterEvent::DevicesChanged, || vec![stable_hash(claim)], is_user);
+        }
     }
 
     fn requeue_affected_by(&mut self, other: &Pod) {
-        self.queue
-            .requeue_on(Some(ClusterEvent::RelatedPodChanged), |pod| rules::is_affected_by(pod, other, &self.cluster));
+        let is_affected = |pod: &Pod| rules::is_affected_by(pod, other, &self.cluster);
+        self.queue.requeue_about(ClusterEvent::RelatedPodChanged, || rules::subjects_of_pod(other), is_affected);
     }
 }
 
@@ -322,9 +347,11 @@ impl Planner {
     }
 
     pub(crate) fn on_node(&mut self, node: Arc<Node>, exists: bool) {
-        if self.cluster.set_node(&node.metadata.name, exists.then(|| node.clone())) {
-            self.queue.requeue_on(None, |_| true);
+        let Some(change) = self.cluster.set_node(&node.metadata.name, exists.then(|| node.clone())) else { return };
+        if change == NodeChange::Topology {
+            self.queue.requeue_on(Some(ClusterEvent::TopologyChanged), |_| true);
         }
+        self.requeue_after_node_change(&node.metadata.name);
     }
 
     pub(crate) fn on_namespace(&mut self, namespace: Arc<Namespace>, exists: bool) {
@@ -346,21 +373,25 @@ impl Planner {
         let key = claim.key();
         let claims = &mut self.cluster.storage.claims;
         _ = if exists { claims.insert(key.clone(), claim) } else { claims.remove(&key) };
-        self.queue.requeue_on(Some(ClusterEvent::StorageChanged), |pod| pod.claims().any(|(each, _)| each == key));
+        self.requeue_users_of(&key);
     }
 
     pub(crate) fn on_volume(&mut self, volume: Arc<PersistentVolume>, exists: bool) {
         self.cluster.storage.set_volume(&volume.metadata.name, exists.then(|| volume.clone()));
-        let claim = volume.claim();
-        let is_relevant = |pod: &Pod| claim.as_ref().is_none_or(|claim| pod.claims().any(|(each, _)| each == *claim));
-        self.queue.requeue_on(Some(ClusterEvent::StorageChanged), is_relevant);
+        match volume.claim() {
+            Some(claim) => self.requeue_users_of(&claim),
+            None => self.queue.requeue_on(Some(ClusterEvent::StorageChanged), |_| true),
+        }
     }
 
     pub(crate) fn on_csi_node(&mut self, node: Arc<CSINode>, exists: bool) {
         let name = node.metadata.name.clone();
         let nodes = &mut self.cluster.storage.csi_nodes;
-        _ = if exists { nodes.insert(name, node) } else { nodes.remove(&name) };
-        self.queue.requeue_on(None, |pod| pod.claims().next().is_some());
+        _ = if exists { nodes.insert(name.clone(), node) } else { nodes.remove(&name) };
+        if let Some(id) = self.cluster.named(&name).map(|node_info| node_info.id) {
+            self.cluster.record_change(id);
+            self.requeue_after_node_change(&name);
+        }
     }
 
     pub(crate) fn on_volume_attachment(&mut self, attachment: Arc<VolumeAttachment>, exists: bool) {
@@ -404,9 +435,7 @@ impl Planner {
     }
 
     pub(crate) fn on_storage_capacity(&mut self, capacity: Arc<CSIStorageCapacity>, exists: bool) {
-        let key = capacity.key();
-        let capacities = &mut self.cluster.storage.capacities;
-        _ = if exists { capacities.insert(key, capacity) } else { capacities.remove(&key) };
+        self.cluster.storage.set_capacity(&capacity, exists);
         self.queue.requeue_on(Some(ClusterEvent::StorageChanged), |_| true);
     }
 

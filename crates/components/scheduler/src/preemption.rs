@@ -220,7 +220,7 @@ mod tests {
                 .set(&["status", "disruptionsAllowed"], json!(allowed))
                 .build();
             let mut cluster = TestCluster::of([node("a"), node("b")], placed);
-            cluster.0.groups.budgets.insert(budget.key(), budget);
+            cluster.0.groups.set_budget(budget, true);
             assert_eq!(victims(&cluster, urgent("2")), expected);
         }
     }

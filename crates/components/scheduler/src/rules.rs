@@ -19,11 +19,14 @@ mod volume_zone;
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use coracle_objects::Pod;
 
-use crate::cluster::{Cluster, NodeInfo, PodInfo};
-use crate::framework::{ClusterEvent, FilterFailure, NodeFilter, NodeState, PreFilter, Score};
+use crate::cluster::{
+    Cluster, IndexKey, NodeInfo, PodInfo, keys_of_affinity_terms, keys_of_pod, keys_of_selector, stable_hash,
+};
+use crate::framework::{ClusterEvent, FilterFailure, FilterSet, NodeFilter, NodeState, PreFilter, Score};
 
 /// Each filter's name, its function, and the event after which a pod that it rejected is tried again. They run in this
 /// order, and a node is reported under the first that rejects it.
@@ -44,6 +47,9 @@ const FILTERS: [(&str, PreFilter, Option<ClusterEvent>); 14] = [
     ("declared-features", declared_features::filter, None),
 ];
 
+/// This many filters at the start of [`FILTERS`] read only the node and the fields of the queue's `GroupKey`.
+const BASIC_FILTERS: usize = 5;
+
 /// Each score's name, its function, and its weight.
 const SCORES: [(&str, Score, i64); 7] = [
     ("taints", taints::score, 3),
@@ -58,17 +64,36 @@ const SCORES: [(&str, Score, i64); 7] = [
 /// The filters, prepared for one pod.
 pub(crate) struct Filters<'a> {
     pub(crate) pod_info: &'a PodInfo,
-    node_filters: Vec<(NodeFilter<'a>, Option<ClusterEvent>)>,
+    /// Each with its position in [`FILTERS`].
+    node_filters: Vec<(NodeFilter<'a>, u8)>,
 }
 
 impl<'a> Filters<'a> {
     /// Prepares every filter for a pod. Fails if one of them finds that no node could pass.
     pub(crate) fn prepare(pod_info: &'a PodInfo, cluster: &'a Cluster) -> Result<Self, FilterFailure> {
+        Self::prepare_some(0..FILTERS.len(), pod_info, cluster)
+    }
+
+    /// Prepares the filters that give the same answers for all the pods of a group in the queue.
+    pub(crate) fn prepare_basic(pod_info: &'a PodInfo, cluster: &'a Cluster) -> Result<Self, FilterFailure> {
+        Self::prepare_some(0..BASIC_FILTERS, pod_info, cluster)
+    }
+
+    fn prepare_some(
+        positions: Range<usize>,
+        pod_info: &'a PodInfo,
+        cluster: &'a Cluster,
+    ) -> Result<Self, FilterFailure> {
         let mut node_filters = Vec::new();
-        for (_, prepare, event) in FILTERS {
-            let node_filter = prepare(pod_info, cluster)
-                .map_err(|reason| FilterFailure { event, ..FilterFailure::unresolvable(reason) })?;
-            node_filters.extend(node_filter.map(|node_filter| (node_filter, event)));
+        for position in positions {
+            let (_, prepare, event) = FILTERS[position];
+            let filter = position as u8;
+            let node_filter = prepare(pod_info, cluster).map_err(|reason| FilterFailure {
+                event,
+                filter,
+                ..FilterFailure::unresolvable(reason)
+            })?;
+            node_filters.extend(node_filter.map(|node_filter| (node_filter, filter)));
         }
         Ok(Self { pod_info, node_filters })
     }
@@ -76,6 +101,9 @@ impl<'a> Filters<'a> {
     /// Returns why the node is rejected, if it is. The pod must pass with the node's nominated pods of equal or higher
     /// priority, whose room it may not take, and also without them, since they may never arrive.
     pub(crate) fn failure(&self, state: &NodeState) -> Option<FilterFailure> {
+        if state.node_info.nominated_pods.is_empty() {
+            return self.first_failure(state);
+        }
         let mut with_nominated = Cow::Borrowed(state);
         for nominated in &state.node_info.nominated_pods {
             if nominated.priority() >= self.pod_info.priority()
@@ -91,10 +119,22 @@ impl<'a> Filters<'a> {
     }
 
     fn first_failure(&self, state: &NodeState) -> Option<FilterFailure> {
-        self.node_filters
-            .iter()
-            .find_map(|(node_filter, event)| Some(FilterFailure { event: *event, ..node_filter(state)? }))
+        self.node_filters.iter().find_map(|&(ref node_filter, filter)| {
+            let failure = node_filter(state)?;
+            Some(FilterFailure { event: FILTERS[usize::from(filter)].2, filter, ..failure })
+        })
     }
+}
+
+/// Returns whether Kubernetes would try a pod again because this node has changed. It does if one of the filters that
+/// rejected the pod may accept the node, or if no filter was asked.
+pub(crate) fn any_may_accept(rejected_by: FilterSet, pod_info: &PodInfo, cluster: &Cluster, node: &NodeInfo) -> bool {
+    let may_accept = |position: usize| {
+        position >= BASIC_FILTERS
+            || Filters::prepare_some(position..position + 1, pod_info, cluster)
+                .is_ok_and(|filter| filter.failure(&NodeState::of(node)).is_none())
+    };
+    rejected_by == FilterSet::default() || rejected_by.positions().any(may_accept)
 }
 
 /// Runs every filter on every node. Returns for each node the reasons of each rule that rejects it, by the rule's name.
@@ -104,13 +144,12 @@ pub(crate) fn all_failures(
     node_infos: &[&NodeInfo],
 ) -> Vec<BTreeMap<String, String>> {
     let mut all = vec![BTreeMap::new(); node_infos.len()];
-    for (name, prepare, event) in FILTERS {
-        let single_filter = prepare(pod_info, cluster)
-            .map(|node_filter| Filters { pod_info, node_filters: Vec::from_iter(node_filter.zip(Some(event))) });
+    for (position, (name, ..)) in FILTERS.into_iter().enumerate() {
+        let single_filter = Filters::prepare_some(position..position + 1, pod_info, cluster);
         for (node_info, failures) in node_infos.iter().zip(&mut all) {
             let reasons = match &single_filter {
                 Ok(rule) => rule.failure(&NodeState::of(node_info)).map(|failure| failure.reasons.join(", ")),
-                Err(reason) => Some(reason.clone()),
+                Err(failure) => Some(failure.reasons.concat()),
             };
             failures.extend(reasons.map(|reasons| (name.to_owned(), reasons)));
         }
@@ -144,4 +183,48 @@ pub(crate) fn is_affected_by(pod: &Pod, other: &Pod, cluster: &Cluster) -> bool 
         || topology_spread::is_affected_by(pod, other)
         || volume_limits::is_affected_by(pod, other, &cluster.storage)
         || pod.claims().any(|(claim, _)| exclusive_claims::uses(other, &claim))
+}
+
+/// The roles in which a pod can be the subject of [`ClusterEvent::RelatedPodChanged`].
+#[derive(Hash)]
+enum Relation {
+    /// The other pod has this key, and a term of the waiting pod selects it.
+    Selected(IndexKey),
+    /// The waiting pod has this key, and a term of the other pod selects it.
+    Selecting(IndexKey),
+    BothHaveClaims,
+}
+
+/// Returns what an event must be about to help this pod: the hashes of its claims' keys, or some of the
+/// [`subjects_of_pod`] of every pod that it [`is_affected_by`].
+pub(crate) fn awaited_subjects(pod: &Pod, event: ClusterEvent) -> Vec<IndexKey> {
+    match event {
+        ClusterEvent::StorageChanged => pod.claims().map(|(claim, _)| stable_hash(claim)).collect(),
+        ClusterEvent::DevicesChanged => {
+            let claims = pod.resource_claims().filter_map(|(_, claim)| claim);
+            claims.chain(pod.extended_resource_claim()).map(stable_hash).collect()
+        }
+        ClusterEvent::RelatedPodChanged => {
+            let spread = pod.spec.topology_spread_constraints.iter().flat_map(|each| &each.label_selector);
+            let selected = spread.flat_map(keys_of_selector).chain(keys_of_affinity_terms(pod));
+            relations(pod, selected, keys_of_pod(pod))
+        }
+        ClusterEvent::RoomFreed | ClusterEvent::NodeChanged | ClusterEvent::TopologyChanged => Vec::new(),
+    }
+}
+
+/// Returns what [`ClusterEvent::RelatedPodChanged`] is about when this pod comes or goes.
+pub(crate) fn subjects_of_pod(other: &Pod) -> Vec<IndexKey> {
+    relations(other, keys_of_pod(other).into_iter(), keys_of_affinity_terms(other))
+}
+
+fn relations(pod: &Pod, selected: impl Iterator<Item = IndexKey>, selecting: Vec<IndexKey>) -> Vec<IndexKey> {
+    let claims = pod.claims().next().map(|_| Relation::BothHaveClaims);
+    let labels = selected.map(Relation::Selected).chain(selecting.into_iter().map(Relation::Selecting));
+    labels.chain(claims).map(stable_hash).collect()
+}
+
+/// Returns the change of one node that can make another fit a pod which waits for a related pod.
+pub(crate) fn topology_event(pod: &Pod) -> ClusterEvent {
+    if topology_spread::counts_every_node(pod) { ClusterEvent::NodeChanged } else { ClusterEvent::TopologyChanged }
 }

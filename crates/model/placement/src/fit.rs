@@ -75,6 +75,19 @@ impl Usage {
         }
     }
 
+    /// Returns whether [`Self::insufficient_resources`] is empty. It is several times quicker, and the scheduler asks
+    /// this of hundreds of nodes for each pod.
+    #[inline]
+    pub fn has_room_for(&self, pod: &Self, allocatable: &ResourceAmounts) -> bool {
+        let fits = |requested: i128, used: i128, allocatable: i128| requested <= 0 || used + requested <= allocatable;
+        let used = &self.amounts;
+        let wanted = &pod.amounts;
+        fits(wanted.pods, used.pods, allocatable.pods)
+            && fits(wanted.cpu, used.cpu, allocatable.cpu)
+            && fits(wanted.memory, used.memory, allocatable.memory)
+            && (wanted.other.is_empty() || self.insufficient_resources(pod, allocatable).next().is_none())
+    }
+
     /// Returns the resources that a node with this usage lacks for `pod`. A resource that the pod does not request is
     /// never reported, even if the node is overcommitted.
     pub fn insufficient_resources<'a>(

@@ -60,7 +60,7 @@ pub(crate) struct NodeInfo {
     pub(crate) nominated_pods: Vec<Arc<PodInfo>>,
     /// The pods on the node, with the lowest priority first.
     pod_infos: Vec<Arc<PodInfo>>,
-    pub(super) freed_room_at: u64,
+    pub(super) changed_at: u64,
 }
 
 impl NodeInfo {
@@ -77,6 +77,11 @@ impl NodeInfo {
         self.is_tainted = !node.spec.taints.is_empty();
         self.allocatable = ResourceAmounts::from(&node.status.allocatable);
         std::mem::replace(&mut self.node, node)
+    }
+
+    /// Returns whether the node exists, and is cordoned or has a taint.
+    pub(super) fn is_restricted(&self) -> bool {
+        self.exists && (self.is_cordoned || self.is_tainted)
     }
 
     pub(crate) fn taints(&self) -> &[Taint] {

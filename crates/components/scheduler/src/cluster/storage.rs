@@ -3,9 +3,11 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
+use coracle_api::selector::{Operator, SelectorIndex};
 use coracle_api::{ObjectKey, Quantity};
 use coracle_objects::csi::{CSINode, CSIStorageCapacity, VolumeAttachment};
-use coracle_objects::{PersistentVolume, PersistentVolumeClaim, Pod, StorageClass, View};
+use coracle_objects::node::HOSTNAME_LABEL;
+use coracle_objects::{Node, PersistentVolume, PersistentVolumeClaim, Pod, StorageClass, View};
 
 /// How an unbound claim will get its volume, once a node has been chosen for its pod.
 #[derive(Clone)]
@@ -16,19 +18,48 @@ pub(crate) enum AssumedBinding {
     Provision(Arc<PersistentVolumeClaim>, String),
 }
 
+/// Who can have a volume.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+enum Owner {
+    Claim(ObjectKey),
+    /// Any claim of this storage class. If there is a host name, only a node with that label may reach the volume.
+    Class(String, Option<String>),
+}
+
+fn owners(volume: &PersistentVolume) -> Vec<Owner> {
+    let class = |host| Owner::Class(volume.class().to_owned(), host);
+    match (volume.claim(), host_names(volume)) {
+        (Some(claim), _) => vec![Owner::Claim(claim)],
+        (None, Some(hosts)) => hosts.into_iter().map(|host| class(Some(host))).collect(),
+        (None, None) => vec![class(None)],
+    }
+}
+
+/// Returns the host names of the only nodes that can reach a volume, if every term of its node affinity lists some.
+fn host_names(volume: &PersistentVolume) -> Option<Vec<String>> {
+    let mut names = Vec::new();
+    for term in &volume.spec.node_affinity.required.as_ref()?.node_selector_terms {
+        let naming =
+            term.match_expressions.iter().find(|it| it.key == HOSTNAME_LABEL && it.operator == Operator::In)?;
+        names.extend_from_slice(&naming.values);
+    }
+    Some(names)
+}
+
 #[derive(Default)]
 pub(crate) struct Storage {
     pub(crate) claims: HashMap<ObjectKey, Arc<PersistentVolumeClaim>>,
     pub(crate) classes: HashMap<String, Arc<StorageClass>>,
     pub(crate) csi_nodes: HashMap<String, Arc<CSINode>>,
-    pub(crate) capacities: HashMap<ObjectKey, Arc<CSIStorageCapacity>>,
+    /// The size of the largest volume that can be provisioned, by storage class and by the nodes that it is for.
+    capacities: SelectorIndex<Quantity>,
     /// The CSI drivers that publish `capacities`.
     pub(crate) drivers_with_capacity: BTreeSet<String>,
     /// The VolumeAttachments of each node, by their names.
     attachments: HashMap<String, HashMap<String, Arc<VolumeAttachment>>>,
     volumes: HashMap<String, Arc<PersistentVolume>>,
-    /// Each volume's claim, if it has one, its size and its name. The order makes a search find the smallest first.
-    by_claim: BTreeSet<(Option<ObjectKey>, Quantity, String)>,
+    /// The owner, the size and the name of each volume. The order makes a search find the smallest first.
+    by_owner: BTreeSet<(Owner, Quantity, String)>,
     /// How many placed pods use each claim.
     users: HashMap<ObjectKey, i64>,
     bindings: HashMap<ObjectKey, AssumedBinding>,
@@ -38,16 +69,29 @@ pub(crate) struct Storage {
 impl Storage {
     pub(crate) fn set_volume(&mut self, name: &str, volume: Option<Arc<PersistentVolume>>) {
         if let Some(old) = self.volumes.remove(name) {
-            self.by_claim.remove(&(old.claim(), old.size(), name.to_owned()));
+            owners(&old).into_iter().for_each(|owner| _ = self.by_owner.remove(&(owner, old.size(), name.to_owned())));
         }
         if let Some(volume) = volume {
-            self.by_claim.insert((volume.claim(), volume.size(), name.to_owned()));
+            self.by_owner.extend(owners(&volume).into_iter().map(|owner| (owner, volume.size(), name.to_owned())));
             self.volumes.insert(name.to_owned(), volume);
         }
     }
 
     pub(crate) fn volume(&self, name: &str) -> Option<&Arc<PersistentVolume>> {
         self.volumes.get(name)
+    }
+
+    pub(crate) fn set_capacity(&mut self, capacity: &CSIStorageCapacity, exists: bool) {
+        let largest = capacity.maximum_volume_size.or(capacity.capacity).filter(|_| exists);
+        match capacity.node_topology.clone().zip(largest) {
+            Some((nodes, size)) => self.capacities.insert(capacity.key(), &capacity.storage_class_name, nodes, size),
+            None => self.capacities.remove(&capacity.key()),
+        }
+    }
+
+    /// Returns whether a driver has published room for a new volume of this class and size on the node.
+    pub(crate) fn has_capacity(&self, class: &str, size: Quantity, node: &Node) -> bool {
+        self.capacities.matching(class, &node.metadata.labels).into_iter().any(|largest| *largest >= size)
     }
 
     pub(crate) fn set_attachment(&mut self, attachment: &Arc<VolumeAttachment>, exists: bool) {
@@ -69,13 +113,19 @@ impl Storage {
         if let Some(AssumedBinding::Volume(_, volume)) = self.bindings.get(&claim.key()) {
             return Some(volume);
         }
-        self.with_claim_ref(Some(claim.key())).find(|volume| volume.is_for(claim) && volume.can_hold(claim))
+        self.volumes_of(Owner::Claim(claim.key()), claim).find(|volume| volume.is_for(claim) && volume.can_hold(claim))
     }
 
-    /// Returns the free volumes that could satisfy a claim, smallest first.
-    pub(crate) fn available_to(&self, claim: &PersistentVolumeClaim) -> Vec<&Arc<PersistentVolume>> {
-        let suitable = self.with_claim_ref(None).filter(|volume| volume.is_available_to(claim));
-        suitable.filter(|volume| !self.assumed_volumes.contains(&volume.metadata.name)).collect()
+    /// Returns the free volumes that could satisfy a claim, smallest first. They are those that are local to the node
+    /// with this host name, or with `None` those that are local to no node.
+    pub(crate) fn available_to<'a>(
+        &'a self,
+        claim: &'a PersistentVolumeClaim,
+        host_name: Option<&str>,
+    ) -> impl Iterator<Item = &'a Arc<PersistentVolume>> + use<'a> {
+        let owner = Owner::Class(claim.class().unwrap_or_default().to_owned(), host_name.map(str::to_owned));
+        let suitable = self.volumes_of(owner, claim).filter(|volume| volume.is_available_to(claim));
+        suitable.filter(|volume| !self.assumed_volumes.contains(&volume.metadata.name))
     }
 
     pub(crate) fn selected_node<'a>(&'a self, claim: &'a PersistentVolumeClaim) -> Option<&'a str> {
@@ -115,9 +165,14 @@ impl Storage {
         }
     }
 
-    fn with_claim_ref(&self, claim: Option<ObjectKey>) -> impl Iterator<Item = &Arc<PersistentVolume>> {
-        (self.by_claim.range((claim.clone(), Quantity::ZERO, String::new())..))
-            .take_while(move |(named, ..)| *named == claim)
+    /// Returns an owner's volumes that are large enough for the claim.
+    fn volumes_of(
+        &self,
+        owner: Owner,
+        claim: &PersistentVolumeClaim,
+    ) -> impl Iterator<Item = &Arc<PersistentVolume>> + use<'_> {
+        (self.by_owner.range((owner.clone(), claim.size(), String::new())..))
+            .take_while(move |(each, ..)| *each == owner)
             .filter_map(|(.., name)| self.volumes.get(name))
     }
 }

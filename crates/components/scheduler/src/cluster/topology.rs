@@ -8,6 +8,7 @@ use foldhash::HashMap;
 use super::{NodeId, NodeInfo};
 
 /// Gives each value of one node label a number, and records each node's.
+#[derive(Clone)]
 pub(super) struct Topology {
     domain_of: Vec<Option<usize>>,
     numbers: HashMap<CompactString, usize>,
@@ -15,16 +16,25 @@ pub(super) struct Topology {
 
 impl Topology {
     pub(super) fn of(key: &str, node_infos: &[NodeInfo]) -> Self {
-        let mut numbers = HashMap::default();
-        let domain_of = node_infos.iter().map(|node_info| {
-            let value = node_info.node.metadata.labels.get(key).filter(|_| node_info.exists)?;
-            let next = numbers.len();
-            Some(*numbers.entry(value.into()).or_insert(next))
-        });
-        Self { domain_of: domain_of.collect(), numbers }
+        let mut topology = Self { domain_of: Vec::new(), numbers: HashMap::default() };
+        node_infos.iter().for_each(|node_info| topology.set_node(key, node_info));
+        topology
     }
 
-    /// Returns the number of the domain with this label value, or `None` if no node has it.
+    /// Records a node's domain. A value keeps its number when its last node has left.
+    pub(super) fn set_node(&mut self, key: &str, node_info: &NodeInfo) {
+        let value = node_info.node.metadata.labels.get(key).filter(|_| node_info.exists);
+        let next = self.numbers.len();
+        self.domain_of.resize(self.domain_of.len().max(node_info.id + 1), None);
+        self.domain_of[node_info.id] = value.map(|value| *self.numbers.entry(value[..].into()).or_insert(next));
+    }
+
+    /// Returns whether most of the numbers belong to values that no node has any more.
+    pub(super) fn is_wasteful(&self) -> bool {
+        self.numbers.len() > 2 * self.domain_of.len()
+    }
+
+    /// Returns the number of the domain with this label value, or `None` if no node has had it.
     pub(super) fn number(&self, value: &str) -> Option<usize> {
         self.numbers.get(value).copied()
     }

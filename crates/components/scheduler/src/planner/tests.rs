@@ -151,3 +151,128 @@ fn a_pod_in_a_terminating_namespace_takes_no_room_from_others() {
     planner.on_namespace(namespace(json!({"name": "going"})), true);
     assert_eq!(decisions(&mut planner), "x waits");
 }
+
+/// Returns how many pods the planner looks at, including those for which it plans no write.
+fn visits(planner: &mut Planner) -> usize {
+    let plans: Vec<_> = std::iter::from_fn(|| planner.next()).collect();
+    plans.iter().for_each(|plan| _ = planner.finish(plan, true));
+    plans.len()
+}
+
+fn many(count: usize, template: &ObjectBuilder<Pod>) -> impl Iterator<Item = ObjectBuilder<Pod>> {
+    (0..count).map(|number| template.clone().named(&format!("p{number}")))
+}
+
+#[test]
+fn a_node_that_cannot_take_the_waiting_pods_costs_no_visit_to_them() {
+    let mut planner = planner(&["a"], many(50, &pod("p").spec("nodeSelector", json!({"size": "large"}))));
+    assert_eq!(visits(&mut planner), 50);
+    planner.on_node(node("b").taint("not-ready", "NoSchedule").build(), true);
+    assert_eq!(visits(&mut planner), 0);
+    planner.on_node(node("b").build(), true);
+    assert_eq!(visits(&mut planner), 0);
+
+    // The number of nodes in their messages is brought up to date after five minutes.
+    let due = Time::default() + Duration::from_millis(300_490);
+    assert_eq!(planner.queue.next_refresh(), Some(due));
+    planner.queue.refresh_messages(due);
+    assert_eq!((visits(&mut planner), planner.queue.next_refresh()), (50, None));
+}
+
+#[test]
+fn a_message_is_refreshed_after_the_backoff_if_a_filter_that_rejected_the_pod_accepts_the_node() {
+    let mut planner = planner(&["a"], [pod("p").cpu("9").spec("nodeSelector", json!({"size": "large"}))]);
+    assert_eq!(decisions(&mut planner), "p waits");
+    planner.on_node(node("a").label("size", "large").build(), true);
+    assert_eq!(decisions(&mut planner), "");
+    planner.queue.refresh_messages(Time::default().plus_seconds(1));
+    let Step::Unschedulable { message, .. } = planner.next().unwrap().step else { panic!("the pod fits") };
+    assert!(message.contains("Insufficient cpu"), "{message}");
+}
+
+#[test]
+fn freed_room_costs_visits_only_to_the_pods_that_get_it_in_order_of_arrival() {
+    let running = pod("running").cpu("4").on("a");
+    let pods = [running.clone(), pod("x").cpu("1"), pod("y").cpu("2"), pod("z").cpu("1")];
+    let mut planner = planner(&["a"], pods.into_iter().chain(many(50, &pod("p").cpu("1"))));
+    assert_eq!(visits(&mut planner), 53);
+    planner.on_pod(running.build(), false);
+    assert_eq!(decisions(&mut planner), "x to a, y to a, z to a");
+    planner.on_node(node("b").build(), true);
+    assert_eq!(visits(&mut planner), 4);
+}
+
+#[test]
+fn a_new_domain_can_make_an_old_node_fit() {
+    let constraint = json!({
+        "labelSelector": {"matchLabels": {"app": "web"}}, "topologyKey": HOSTNAME_LABEL,
+        "maxSkew": 1, "minDomains": 2, "whenUnsatisfiable": "DoNotSchedule",
+    });
+    let web = |name| pod(name).label("app", "web").spec("topologySpreadConstraints", json!([constraint]));
+    let mut planner = planner(&["a"], [web("x").on("a"), web("y").on("b"), web("z")]);
+    assert_eq!(decisions(&mut planner), "z waits");
+    planner.on_node(node("b").taint("x", "NoSchedule").build(), true);
+    assert_eq!(decisions(&mut planner), "z to a");
+}
+
+/// Applies random changes. After each, no pod that a full search could place may be left waiting.
+#[test]
+fn no_pod_that_fits_is_left_waiting() {
+    for seed in 0..60_u64 {
+        let mut draws = 0_u64;
+        let mut draw = |bound: u64| {
+            draws += 1;
+            stable_hash((seed, draws)) % bound
+        };
+        let mut planner = Planner::new("");
+        let mut pods = std::collections::BTreeMap::<String, ObjectBuilder<Pod>>::new();
+        for step in 0..120 {
+            let app = ["x", "y"][draw(2) as usize];
+            let zone = draw(3).to_string();
+            match draw(4) {
+                0 => {
+                    let plain = node(&format!("n{}", draw(4))).label("zone", &zone);
+                    let changed = if draw(3) == 0 { plain.taint("t", "NoSchedule") } else { plain };
+                    planner.on_node(changed.build(), draw(5) > 0);
+                }
+                1 => {
+                    let name = pods.keys().nth(draw(pods.len() as u64 + 1) as usize).cloned();
+                    name.and_then(|name| pods.remove(&name))
+                        .into_iter()
+                        .for_each(|it| planner.on_pod(it.build(), false));
+                }
+                _ => {
+                    let name = format!("p{step}");
+                    let plain = pod(&name).label("app", app).cpu(["1", "3"][draw(2) as usize]);
+                    let spread = json!([{
+                        "labelSelector": {"matchLabels": {"app": app}}, "topologyKey": "zone",
+                        "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule",
+                    }]);
+                    let new = match draw(8) {
+                        0 => plain.spec("nodeSelector", json!({"zone": zone})),
+                        1 => plain.tolerating("t"),
+                        2 => plain.avoiding("x", "zone"),
+                        3 => plain.requires("podAffinity", json!([term("y", "zone")])),
+                        4 => plain.spec("topologySpreadConstraints", spread),
+                        _ => plain,
+                    };
+                    planner.on_pod(new.clone().build(), true);
+                    pods.insert(name, new);
+                }
+            }
+            // Changes are sometimes left to pile up, as they do while the scheduler is busy.
+            if draw(3) == 0 {
+                continue;
+            }
+            while visits(&mut planner) > 0 {}
+            for (name, each) in &pods {
+                let pod_info = each.clone().pod_info();
+                let is_waiting = !planner.cluster.is_placed(&pod_info.pod.key());
+                assert!(
+                    !is_waiting || select_node(&pod_info, &planner.cluster, &mut 0).is_err(),
+                    "{seed} {step} {name}"
+                );
+            }
+        }
+    }
+}

@@ -6,8 +6,10 @@ use coracle_placement::tolerates;
 use crate::cluster::{Cluster, PodInfo};
 use crate::framework::{FilterFailure, PreFilterResult, node_filter};
 
-pub(super) fn filter<'a>(pod_info: &'a PodInfo, _: &'a Cluster) -> PreFilterResult<'a> {
-    if tolerates(&pod_info.pod.spec.tolerations, &Taint { key: UNSCHEDULABLE_TAINT.to_owned(), ..Taint::default() }) {
+pub(super) fn filter<'a>(pod_info: &'a PodInfo, cluster: &'a Cluster) -> PreFilterResult<'a> {
+    if !cluster.has_restricted_nodes()
+        || tolerates(&pod_info.pod.spec.tolerations, &Taint { key: UNSCHEDULABLE_TAINT.to_owned(), ..Taint::default() })
+    {
         return Ok(None);
     }
     node_filter(|state| state.node_info.is_cordoned.then(|| FilterFailure::unresolvable("node(s) were unschedulable")))

@@ -1,11 +1,16 @@
 //! Rejects a node on which another pod uses one of the pod's host ports.
 
+use coracle_placement::HostPorts;
+
 use crate::cluster::{Cluster, PodInfo};
 use crate::framework::{FilterFailure, PreFilterResult, node_filter};
 
 const TAKEN: &str = "node(s) didn't have free ports for the requested pod ports";
 
 pub(super) fn filter<'a>(pod_info: &'a PodInfo, _: &'a Cluster) -> PreFilterResult<'a> {
+    if pod_info.usage.ports == HostPorts::default() {
+        return Ok(None);
+    }
     node_filter(|state| {
         state.usage.ports.conflicts_with(&pod_info.usage.ports).then(|| FilterFailure::unschedulable(TAKEN))
     })

@@ -3,6 +3,15 @@
 use crate::cluster::{Cluster, NodeInfo, PodInfo};
 use crate::framework::MAX_SCORE;
 
+/// Returns `part` of `whole` on the scale of scores. Dividing in 128 bits is slow, so it is done only if it must be.
+fn share(part: i128, whole: i128) -> i64 {
+    let scaled = part * i128::from(MAX_SCORE);
+    match (u64::try_from(scaled), u64::try_from(whole)) {
+        (Ok(scaled), Ok(whole)) => (scaled / whole) as i64,
+        _ => (scaled / whole) as i64,
+    }
+}
+
 pub(super) fn score(pod_info: &PodInfo, _: &Cluster, node_infos: &[&NodeInfo]) -> Option<Vec<i64>> {
     let left_over = |node_info: &&NodeInfo| {
         let mut sum = 0;
@@ -11,7 +20,7 @@ pub(super) fn score(pod_info: &PodInfo, _: &Cluster, node_infos: &[&NodeInfo]) -
             if allocatable > 0 {
                 let free = (allocatable - node_info.scoring_requests[at] - pod_info.scoring_requests[at])
                     .clamp(0, allocatable);
-                sum += (free * i128::from(MAX_SCORE) / allocatable) as i64;
+                sum += share(free, allocatable);
                 resources += 1;
             }
         }

@@ -18,10 +18,15 @@ pub(super) fn selector_and_affinity_matcher<'a>(
     cluster: &Cluster,
 ) -> impl Fn(&NodeInfo) -> bool + use<'a> {
     let is_selected = cluster.labelled(&pod.spec.node_selector);
-    move |node_info| is_selected(node_info) && matches_affinity(&pod.spec, &node_info.node)
+    move |node_info| {
+        is_selected(node_info) && (pod.spec.affinity.is_none() || matches_affinity(&pod.spec, &node_info.node))
+    }
 }
 
 pub(super) fn filter<'a>(pod_info: &'a PodInfo, cluster: &'a Cluster) -> PreFilterResult<'a> {
+    if pod_info.pod.spec.node_selector.is_empty() && pod_info.pod.spec.affinity.is_none() {
+        return Ok(None);
+    }
     let matches_node = selector_and_affinity_matcher(&pod_info.pod, cluster);
     node_filter(move |state| (!matches_node(state.node_info)).then(|| FilterFailure::unresolvable(MISMATCH)))
 }

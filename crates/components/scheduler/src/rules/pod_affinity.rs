@@ -6,7 +6,7 @@ use coracle_api::Labels;
 use coracle_objects::Pod;
 use coracle_objects::pod::{PodAffinityTerm, WeightedPodAffinityTerm};
 
-use crate::cluster::{Cluster, DomainCounts, NodeId, NodeInfo, PodInfo};
+use crate::cluster::{Cluster, DomainCounts, NodeId, NodeInfo, PodInfo, reads_replica_labels};
 use crate::framework::{FilterFailure, NodeState, PreFilterResult, node_filter, normalize_scores};
 
 fn required_affinity(pod: &Pod) -> &[PodAffinityTerm] {
@@ -41,7 +41,8 @@ fn selects(term: &PodAffinityTerm, owner: &Pod, other: &Pod, cluster: &Cluster) 
                 .is_some_and(|selector| selector.matches(cluster.namespaces.get(namespace).unwrap_or(&Labels::new()))))
 }
 
-/// Counts, by domain, the placed pods that a term of `owner` selects and that `also` accepts.
+/// Counts, by domain, the placed pods that a term of `owner` selects and that `also` accepts. `also` may match
+/// only the owner's required affinity terms.
 fn count_selected_pods(
     term: &PodAffinityTerm,
     owner: &Pod,
@@ -49,11 +50,10 @@ fn count_selected_pods(
     also: impl Fn(&Pod) -> bool,
 ) -> DomainCounts {
     let mut counts_by_domain = cluster.empty_domain_counts(&term.topology_key);
-    for class in term
-        .label_selector
-        .iter()
-        .flat_map(|each| cluster.pod_classes.maybe_matching(each, default_namespace(term, owner)))
-    {
+    let Some(selector) = &term.label_selector else { return counts_by_domain };
+    let mut selectors = required_affinity(owner).iter().flat_map(|each| &each.label_selector).chain([selector]);
+    let is_exact = selectors.any(reads_replica_labels);
+    for class in cluster.pod_classes.maybe_matching(selector, default_namespace(term, owner), is_exact) {
         if selects(term, owner, &class.example, cluster) && also(&class.example) {
             class.counts_by_node().for_each(|(node_id, count)| counts_by_domain.add(node_id, count));
         }
@@ -173,6 +173,9 @@ pub(super) fn score(PodInfo { pod, .. }: &PodInfo, cluster: &Cluster, node_infos
     let existing_weights = count_terms_selecting(pod, cluster, |other| {
         preferred_terms(other).chain(required_affinity(other).iter().map(|term| (term, 1)))
     });
+    if existing_weights.is_empty() && preferred_terms(pod).next().is_none() {
+        return None;
+    }
     let mut raw: Vec<i64> = node_infos.iter().map(|node_info| sum_at(&existing_weights, node_info.id)).collect();
     for (term, weight) in preferred_terms(pod) {
         let counts_by_domain = count_selected_pods(term, pod, cluster, |_| true);

@@ -5,6 +5,9 @@ use crate::framework::{FailureCode, FilterFailure, PreFilterResult, node_filter}
 
 pub(super) fn filter<'a>(pod_info: &'a PodInfo, cluster: &'a Cluster) -> PreFilterResult<'a> {
     node_filter(|state| {
+        if state.usage.has_room_for(&pod_info.usage, &state.node_info.allocatable) {
+            return None;
+        }
         let mut failure = FilterFailure::new(FailureCode::Unschedulable, Vec::new());
         for shortage in state.shortages(pod_info, &cluster.devices) {
             if shortage.requested > shortage.allocatable {

@@ -10,12 +10,8 @@ const NO_ROOM: &str = "node(s) did not have enough free storage";
 
 fn has_room(storage: &Storage, claim: &PersistentVolumeClaim, node: &Node) -> bool {
     let Some(class) = claim.class().and_then(|class| storage.classes.get(class)) else { return true };
-    let mut of_class = storage.capacities.values().filter(|it| it.storage_class_name == class.metadata.name);
     !storage.drivers_with_capacity.contains(&class.provisioner)
-        || of_class.any(|it| {
-            it.maximum_volume_size.or(it.capacity).is_some_and(|largest| largest >= claim.size())
-                && it.node_topology.as_ref().is_some_and(|topology| topology.matches(&node.metadata.labels))
-        })
+        || storage.has_capacity(&class.metadata.name, claim.size(), node)
 }
 
 pub(super) fn filter<'a>(pod_info: &'a PodInfo, cluster: &'a Cluster) -> PreFilterResult<'a> {
@@ -32,7 +28,6 @@ pub(super) fn filter<'a>(pod_info: &'a PodInfo, cluster: &'a Cluster) -> PreFilt
 
 #[cfg(test)]
 mod tests {
-    use coracle_api::ObjectKey;
     use coracle_objects::node::HOSTNAME_LABEL;
     use serde_json::json;
 
@@ -52,7 +47,7 @@ mod tests {
                     .set(&["storageClassName"], json!("dynamic"))
                     .set(&["capacity"], json!(free));
                 let capacity = capacity.set(&["nodeTopology", "matchLabels", HOSTNAME_LABEL], json!(node));
-                storage.capacities.insert(ObjectKey::cluster(node), capacity.build());
+                storage.set_capacity(&capacity.build(), true);
             }
             assert_eq!(cluster.allowed(pod("p").using("c")), allowed, "{size}");
         }

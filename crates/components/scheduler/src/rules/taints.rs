@@ -11,14 +11,20 @@ pub(super) fn has_untolerated_taint(pod: &Pod, node_info: &NodeInfo) -> bool {
     untolerated_taint(&pod.spec.tolerations, node_info.taints(), &[Effect::NoSchedule, Effect::NoExecute]).is_some()
 }
 
-pub(super) fn filter<'a>(pod_info: &'a PodInfo, _: &'a Cluster) -> PreFilterResult<'a> {
+pub(super) fn filter<'a>(pod_info: &'a PodInfo, cluster: &'a Cluster) -> PreFilterResult<'a> {
+    if !cluster.has_restricted_nodes() {
+        return Ok(None);
+    }
     node_filter(|state| {
         has_untolerated_taint(&pod_info.pod, state.node_info)
             .then(|| FilterFailure::unresolvable("node(s) had untolerated taint(s)"))
     })
 }
 
-pub(super) fn score(pod_info: &PodInfo, _: &Cluster, node_infos: &[&NodeInfo]) -> Option<Vec<i64>> {
+pub(super) fn score(pod_info: &PodInfo, cluster: &Cluster, node_infos: &[&NodeInfo]) -> Option<Vec<i64>> {
+    if !cluster.has_restricted_nodes() {
+        return None;
+    }
     let untolerated_count = |node_info: &&NodeInfo| {
         let soft = node_info.taints().iter().filter(|taint| taint.effect == Effect::PreferNoSchedule);
         soft.map(|taint| i64::from(!tolerates(&pod_info.pod.spec.tolerations, taint))).sum()

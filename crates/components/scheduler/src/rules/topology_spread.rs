@@ -6,7 +6,7 @@ use coracle_objects::node::{HOSTNAME_LABEL, ZONE_LABEL};
 use coracle_objects::pod::TopologySpreadConstraint;
 
 use super::{node_affinity, taints};
-use crate::cluster::{Cluster, DomainCounts, NodeInfo, PodInfo};
+use crate::cluster::{Cluster, DomainCounts, NodeInfo, PodInfo, reads_replica_labels};
 use crate::framework::{FilterFailure, MAX_SCORE, NodeState, PreFilterResult, node_filter};
 
 const SKEWED: &str = "node(s) didn't match pod topology spread constraints";
@@ -40,8 +40,9 @@ impl<'a> ConstraintCounts<'a> {
         if let Some(selector) = &mut selector {
             selector.match_expressions.extend(constraint.match_label_keys.iter().filter_map(same_value));
         }
-        let pod_classes =
-            selector.as_ref().map(|each| cluster.pod_classes.maybe_matching(each, Some(&pod.metadata.namespace)));
+        let pod_classes = selector.as_ref().map(|each| {
+            cluster.pod_classes.maybe_matching(each, Some(&pod.metadata.namespace), reads_replica_labels(each))
+        });
         let counts_by_domain = cluster.empty_domain_counts(&constraint.topology_key);
         let matches_node = node_affinity::selector_and_affinity_matcher(pod, cluster);
         let mut spread = Self { pod, constraint, selector, counts_by_domain, matches_node: Box::new(matches_node) };
@@ -121,6 +122,12 @@ pub(super) fn is_affected_by(pod: &Pod, other: &Pod) -> bool {
     let selectors = pod.spec.topology_spread_constraints.iter().filter(is_hard).flat_map(|each| &each.label_selector);
     pod.metadata.namespace == other.metadata.namespace
         && selectors.into_iter().any(|selector| selector.matches(&other.metadata.labels))
+}
+
+/// Returns whether a new node or a taint, and not only a label, can change how other nodes meet the constraints.
+pub(super) fn counts_every_node(pod: &Pod) -> bool {
+    let mut constraints = pod.spec.topology_spread_constraints.iter().filter(is_hard);
+    constraints.any(|each| each.min_domains.is_some() || each.node_taints_policy.as_deref() == Some("Honor"))
 }
 
 pub(super) fn filter<'a>(PodInfo { pod, .. }: &'a PodInfo, cluster: &'a Cluster) -> PreFilterResult<'a> {
@@ -238,7 +245,8 @@ mod tests {
         assert_eq!(served.scores(score, web("p")), [0; 0]);
 
         let selector = web("p").build().metadata.labels.clone();
-        served.0.groups.services.insert(coracle_api::ObjectKey::new("default", "s"), selector.clone());
+        let service = crate::fixtures::ObjectBuilder::new("s").within("default").spec("selector", json!(selector));
+        served.0.groups.set_service(&service.build(), true);
         owned.0.groups.controllers.insert("u".into(), selector.into());
         let child = web("p").set(&["metadata", "ownerReferences"], json!([{"uid": "u", "controller": true}]));
         assert_eq!(served.scores(score, web("p")), [15, 38, 69, 100]);

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use coracle_objects::node::HOSTNAME_LABEL;
 use coracle_objects::storage::{Phase, TopologyTerm};
 use coracle_objects::{Node, PersistentVolume, PersistentVolumeClaim, Pod, StorageClass};
 use coracle_placement::selector_matches;
@@ -14,6 +15,7 @@ const NO_VOLUME: &str = "node(s) didn't find available persistent volumes to bin
 
 /// What a pod's claims require of a node.
 pub(crate) struct VolumeNeeds<'a> {
+    storage: &'a Storage,
     bound: Vec<&'a PersistentVolume>,
     /// The claims that wait for the first consumer, smallest first.
     unbound: Vec<UnboundClaim<'a>>,
@@ -31,7 +33,7 @@ enum VolumeSource<'a> {
     Reserved(&'a PersistentVolume),
     /// A volume is already being provisioned for the node of this name.
     ProvisioningFor(&'a str),
-    /// Any of these free volumes would do, or else a new one of this class.
+    /// Any of these free volumes would do, or one that is local to the node, or else a new one of this class.
     Candidates(Vec<&'a Arc<PersistentVolume>>, &'a StorageClass),
 }
 
@@ -54,13 +56,13 @@ impl<'a> VolumeNeeds<'a> {
             let source = match (storage.selected_node(claim), storage.reserved_for(claim)) {
                 (Some(node), _) => VolumeSource::ProvisioningFor(node),
                 (_, Some(volume)) => VolumeSource::Reserved(volume),
-                _ => VolumeSource::Candidates(storage.available_to(claim), class),
+                _ => VolumeSource::Candidates(candidates(claim, pod.spec.volumes.len(), storage), class),
             };
             unbound.push(UnboundClaim { claim, source });
         }
         unbound.sort_by_key(|each| (each.claim.size(), &each.claim.metadata.name));
         unbound.dedup_by_key(|each| &each.claim.metadata.name);
-        Ok(Self { bound, unbound })
+        Ok(Self { storage, bound, unbound })
     }
 
     pub(crate) fn are_all_bound(&self) -> bool {
@@ -77,8 +79,14 @@ impl<'a> VolumeNeeds<'a> {
                 VolumeSource::Reserved(volume) if can_access(node, volume) => {}
                 VolumeSource::ProvisioningFor(name) if *name == node.metadata.name => {}
                 VolumeSource::Candidates(volumes, class) => {
-                    match volumes.iter().find(|each| can_access(node, each) && !taken.contains(&&each.metadata.name)) {
-                        Some(&volume) => {
+                    let is_usable = |volume: &&Arc<PersistentVolume>| {
+                        can_access(node, volume) && !taken.contains(&&volume.metadata.name)
+                    };
+                    let host_name = node.metadata.labels.get(HOSTNAME_LABEL);
+                    let local = host_name.and_then(|name| self.storage.available_to(claim, Some(name)).find(is_usable));
+                    let found = volumes.iter().copied().find(is_usable).into_iter().chain(local);
+                    match found.min_by_key(|volume| (volume.size(), &volume.metadata.name)) {
+                        Some(volume) => {
                             taken.push(&volume.metadata.name);
                             bindings.push(AssumedBinding::Volume(Arc::clone(claim), volume.clone()));
                         }
@@ -93,6 +101,22 @@ impl<'a> VolumeNeeds<'a> {
         }
         Some(bindings)
     }
+}
+
+/// Returns the free volumes that are local to no node and could satisfy a claim, smallest first. The list ends once it
+/// has `enough` that every node can reach, because a pod with no more volumes than that would never take a later one.
+fn candidates<'a>(
+    claim: &'a PersistentVolumeClaim,
+    enough: usize,
+    storage: &'a Storage,
+) -> Vec<&'a Arc<PersistentVolume>> {
+    let mut reachable_anywhere = 0;
+    let is_needed = |volume: &&Arc<PersistentVolume>| {
+        let is_needed = reachable_anywhere < enough;
+        reachable_anywhere += usize::from(volume.spec.node_affinity.required.is_none());
+        is_needed
+    };
+    storage.available_to(claim, None).take_while(is_needed).collect()
 }
 
 fn usable_claims<'a>(pod: &Pod, storage: &'a Storage) -> Result<Vec<&'a Arc<PersistentVolumeClaim>>, String> {
@@ -146,6 +170,7 @@ mod tests {
     use coracle_objects::storage::SELECTED_NODE;
     use serde_json::json;
 
+    use super::{AssumedBinding, VolumeNeeds};
     use crate::fixtures::{TestCluster, claim, node, pod, volume};
 
     #[test]
@@ -169,6 +194,25 @@ mod tests {
         ] {
             let cluster = TestCluster::of([node("a"), node("b")], []).with_storage([claim], volumes);
             assert_eq!(cluster.allowed(pod("p").using("c")), allowed);
+        }
+    }
+
+    #[test]
+    fn the_smallest_volume_is_chosen_whether_or_not_it_is_local() {
+        let sized = |name, size| {
+            volume(name).spec("storageClassName", json!("local")).spec("capacity", json!({"storage": size}))
+        };
+        let volumes = [
+            sized("small", "1Gi").reachable_from("a"),
+            sized("shared", "2Gi"),
+            sized("large", "3Gi").reachable_from("b"),
+        ];
+        let TestCluster(cluster) =
+            TestCluster::of([], []).with_storage([claim("c").spec("storageClassName", json!("local"))], volumes);
+        let needs = VolumeNeeds::of(&pod("p").using("c").build(), &cluster.storage).unwrap();
+        for (host, expected) in [("a", "small"), ("b", "shared")] {
+            let bindings = needs.bindings(&node(host).build()).unwrap();
+            assert!(matches!(&bindings[..], [AssumedBinding::Volume(_, volume)] if volume.metadata.name == expected));
         }
     }
 
