@@ -37,7 +37,7 @@ pub(crate) async fn run(setup: &Setup) {
     let base = ControllerBase::<DaemonSet, Pod>::new(&setup.context);
     let nodes = setup.context.informers.of::<Node>();
     let tracker = base.pod_tracker();
-    let changes = tracker.changes.clone();
+    let changes = tracker.changes().clone();
     let _nodes = nodes.on_change_without_replay(move |before, after| {
         let [old, new] = [before, after].map(|node| node.map(|node| (&node.metadata.labels, &node.spec.taints)));
         after.or(before).filter(|_| old != new).into_iter().for_each(|node| changes.record_node(&node.metadata.name));
@@ -96,7 +96,7 @@ impl Controller {
     }
 
     fn refresh_nodes(&self, set: &DaemonSet, pod_template: &DaemonPodTemplate, by_node: &mut PodsByNode) {
-        let mut changed = self.tracker.changes.take_nodes(&set.metadata.uid);
+        let mut changed = self.tracker.changes().take_nodes(&set.metadata.uid);
         if !std::mem::replace(&mut by_node.has_all_nodes, true) {
             changed.extend(self.nodes.all().iter().map(|node| node.metadata.name.clone()));
         }

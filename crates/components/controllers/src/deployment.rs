@@ -57,12 +57,9 @@ impl Controller {
         if let Some(revision) = rollback::requested(&deployment) {
             return rollback::roll_back(base, &sets, revision).await.map(|()| Requeue::OnChange);
         }
-        let mut old_pods = Vec::new();
-        if deployment.spec.strategy.r#type == UpdateStrategyType::Recreate {
-            old_pods.extend(sets.old.iter().flat_map(|set| pods_by_set.get(&set.metadata.uid)));
-            base.queue.pace(&deployment.metadata.key(), old_pods.len());
-        }
-        let old_pods_run = old_pods.iter().any(|pod| !pod.is_finished());
+        let has_pods = |set: &Arc<ReplicaSet>| pods_by_set.iter(&set.metadata.uid).any(|pod| !pod.is_finished());
+        let old_pods_run =
+            deployment.spec.strategy.r#type == UpdateStrategyType::Recreate && sets.old.iter().any(has_pods);
         let mut status_builder = StatusBuilder::new(&deployment, base.clock.now());
         let is_rolling_out = rollout::is_rolling_out(&sets);
         let outcome = self.execute(rollout::step(&sets, old_pods_run), &sets, &mut status_builder).await;

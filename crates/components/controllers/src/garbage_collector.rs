@@ -5,9 +5,8 @@ mod graph;
 mod graph_builder;
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use coracle_api::{Clock, ObjectKey, Reason, Result, Revision};
+use coracle_api::{Clock, ObjectKey, Reason, Result};
 use coracle_client::{Client, DeleteOptions, EventRecorder, InformerFactory, Patch, Requeue, Selection};
 use coracle_objects::{ObjectMeta, ObjectReference, OwnerReference, PartialObjectMetadata};
 use futures::future::try_join_all;
@@ -21,10 +20,7 @@ use self::graph_builder::{GraphBuilder, is_event};
 use crate::discovery::{DEFINITIONS, RECHECK_SECONDS, ServedKind};
 use crate::requests::{delete_options, ignore_not_found};
 use crate::setup::{Setup, WORKERS};
-use crate::shared_informers::informer_for;
-
-/// How long an orphaning deletion waits for a watch to catch up, in real time, before it lists the objects instead.
-const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(1);
+use crate::shared_informers::{catch_up, informer_for};
 
 struct GarbageCollector {
     client: Client,
@@ -168,7 +164,9 @@ impl GarbageCollector {
     }
 
     async fn dependents_of_kind(&self, owner: &ObjectMeta, kind: &ServedKind) -> Result<Vec<Node>> {
-        if self.catch_up(kind, &owner.namespace).await {
+        if catch_up(&self.client, &informer_for(&self.informers, &kind.resource), &kind.resource, &owner.namespace)
+            .await
+        {
             return Ok(self.dependents_in_graph(owner, kind));
         }
         let selection = Selection { namespace: owner.namespace.clone(), ..Selection::default() };
@@ -190,15 +188,6 @@ impl GarbageCollector {
             // A kind that is gone, or whose conversion is broken, must not hold up every such deletion.
             Err(_) => Ok(self.dependents_in_graph(owner, kind)),
         }
-    }
-
-    /// Waits until the graph has every object of this kind that the server has now, and returns whether it does.
-    async fn catch_up(&self, kind: &ServedKind, namespace: &str) -> bool {
-        let changed = self.client.changed_revision(&kind.resource, namespace).await.unwrap_or_default();
-        let informer = informer_for(&self.informers, &kind.resource);
-        changed > Revision(0)
-            && informer.has_synced()
-            && tokio::time::timeout(CATCH_UP_TIMEOUT, informer.wait_for_revision(changed)).await.is_ok()
     }
 
     fn dependents_in_graph(&self, owner: &ObjectMeta, kind: &ServedKind) -> Vec<Node> {

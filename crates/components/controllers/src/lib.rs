@@ -48,6 +48,7 @@ mod setup;
 mod shared_informers;
 mod stateful_set;
 mod storage_migration;
+mod summaries;
 mod table;
 mod template;
 mod volume;

@@ -1,4 +1,4 @@
-//! The base of the controllers whose objects select pods without owning them: Services and PodDisruptionBudgets.
+//! The base of the controllers whose objects select pods without owning them, and publish them all at once.
 //!
 //! Selectors and pods are both indexed by label, so that neither has to be scanned when the other changes.
 

@@ -1,13 +1,15 @@
 //! The ResourceQuota controller, which keeps each quota's `status.hard` and `status.used` up to date.
 //!
-//! The caches are used only to notice that a figure looks wrong. What is written comes from a fresh list, because a
-//! cache may lack an object that the API server has just charged for, and would give that charge back.
+//! A figure that looks wrong is written only once its cache has caught up with the server, or else from a fresh list. A
+//! cache that lacks an object which the API server has just charged for would give that charge back.
 
-use std::collections::{BTreeSet, HashMap};
-use std::sync::Arc;
+mod usage;
 
-use coracle_api::{ObjectKey, ResourceId, Result};
-use coracle_client::{Context, Informer, Requeue, Selection, Subscription, WorkQueue};
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Weak};
+
+use coracle_api::{ObjectKey, ResourceId, Result, Time};
+use coracle_client::{Context, Informer, Requeue, Selection, Subscription, UntypedInformer, WorkQueue};
 use coracle_objects::devices::{DeviceClass, ResourceClaim};
 use coracle_objects::{PersistentVolumeClaim, Pod, Resource, ResourceList, Service, View};
 use coracle_placement::counted_spec;
@@ -15,18 +17,31 @@ use coracle_quota::{CountedObject, ExtendedResources, QuotaStatus, ResourceQuota
 use parking_lot::Mutex;
 use serde_json::json;
 
+use self::usage::ResourceUsage;
 use crate::cached_client::CachedClient;
 use crate::discovery::{DEFINITIONS, ServedKind, on_api_service_change, wait_for_sync_with_timeout};
 use crate::requests::map_merge_patch;
 use crate::setup::{Setup, WORKERS};
+use crate::shared_informers::catch_up;
+use crate::summaries::Summaries;
 
-type ListCached = Box<dyn Fn(&str) -> Vec<CountedObject> + Send + Sync>;
+type GetCached = Box<dyn Fn(&ObjectKey) -> Option<CountedObject> + Send + Sync>;
+type ListNames = Box<dyn Fn(&str) -> Vec<String> + Send + Sync>;
 
 /// A watch on one resource that some quota counts.
 struct Monitor {
     resource: ResourceId,
-    cached: ListCached,
+    informer: UntypedInformer,
+    get: GetCached,
+    names_in_namespace: ListNames,
     _subscription: Subscription,
+}
+
+/// What the cached objects add to one quota. Its members are named `RESOURCE/NAME` in the change log.
+struct QuotaUsage {
+    /// The quota as it was when this was built.
+    quota: Arc<ResourceQuota>,
+    by_resource: BTreeMap<String, (Weak<Monitor>, ResourceUsage)>,
 }
 
 struct ResourceQuotaController<'a> {
@@ -36,14 +51,17 @@ struct ResourceQuotaController<'a> {
     /// This is `None` unless quotas count the extended resources that classes provide.
     device_classes: Option<Informer<DeviceClass>>,
     monitors: Mutex<HashMap<String, Arc<Monitor>>>,
+    usage: Summaries<QuotaUsage>,
 }
 
 pub(crate) async fn run(setup: &Setup) {
     let context = &setup.context;
     let queue = setup.context.queue("resourcequota-controller");
+    let quotas = CachedClient::<ResourceQuota>::new(context);
     let controller = ResourceQuotaController {
         context,
-        quotas: CachedClient::new(context),
+        usage: Summaries::new(&quotas, &queue),
+        quotas,
         queue: queue.clone(),
         device_classes: ExtendedResources::are_counted(context.profile).then(|| context.informers.of()),
         monitors: Mutex::default(),
@@ -87,29 +105,40 @@ impl ResourceQuotaController<'_> {
         let mut used: ResourceList =
             stored.used.clone().into_iter().filter(|(name, _)| hard.contains_key(name)).collect();
         let now = self.context.clock.now();
-        let mut expiries = BTreeSet::new();
-        let mut cached_usage = Vec::new();
-        let mut visited = 0;
+        let mut monitors = Vec::new();
         for name in quota.counted_resources() {
-            let Some(monitor) = self.monitor(name).await? else { continue };
-            let cached = (monitor.cached)(&key.namespace);
-            visited += cached.len();
-            expiries.extend(cached.iter().filter_map(CountedObject::stops_counting_at).filter(|time| *time > now));
-            cached_usage.push((name, monitor, quota.calculate_usage(name, &cached, now)));
+            monitors.extend(self.monitor(name).await?.map(|monitor| (name, monitor)));
         }
-        self.queue.pace(&key, visited);
-        let mut wrong = sum(cached_usage.iter().map(|(.., usage)| usage));
+        let is_usable = |kept: &QuotaUsage| {
+            kept.quota.spec.hard == *hard && kept.quota.extended_resources == quota.extended_resources
+        };
+        let mut usage = match self.usage.get(&quota.metadata).filter(|kept| is_usable(kept)) {
+            Some(kept) => kept,
+            None => {
+                self.usage
+                    .replace(&quota.metadata, || QuotaUsage { quota: quota.clone(), by_resource: BTreeMap::new() })
+                    .await
+            }
+        };
+        let cached_usage = self.refresh(&mut usage, &monitors, now);
+        let mut wrong = sum(cached_usage.iter());
         wrong.retain(|name, amount| used.get(name) != Some(&*amount));
         let mut listed_usage = Vec::new();
-        for (name, monitor, usage) in &cached_usage {
-            if usage.keys().any(|name| wrong.contains_key(name)) {
+        for (position, (name, monitor)) in monitors.iter().enumerate() {
+            if !cached_usage[position].keys().any(|name| wrong.contains_key(name)) {
+                continue;
+            }
+            if catch_up(&self.context.client, &monitor.informer, &monitor.resource, &key.namespace).await {
+                listed_usage.push(self.refresh(&mut usage, &monitors, now).swap_remove(position));
+            } else {
                 let objects = self.list(name, &monitor.resource, &key.namespace).await?;
+                self.queue.pace(&key, objects.len());
                 listed_usage.push(quota.calculate_usage(name, &objects, now));
             }
         }
         // An entry that two resources add to is known only if both were listed.
         let is_known = |name: &String| {
-            cached_usage.iter().filter(|(.., usage)| usage.contains_key(name)).count()
+            cached_usage.iter().filter(|usage| usage.contains_key(name)).count()
                 == listed_usage.iter().filter(|usage| usage.contains_key(name)).count()
         };
         used.extend(sum(listed_usage.iter()).into_iter().filter(|(name, _)| is_known(name)));
@@ -121,7 +150,31 @@ impl ResourceQuotaController<'_> {
                 json!({"hard": map_merge_patch(&before, hard), "used": map_merge_patch(&stored.used, &status.used)});
             self.quotas.merge_patch_status(&quota, json!({"status": status})).await?;
         }
-        Ok(expiries.first().copied().into())
+        Ok(usage.by_resource.values().filter_map(|(_, usage)| usage.next_expiry()).min().into())
+    }
+
+    /// Applies the changes in the caches to a quota's usage, and returns the total of each of the monitors' resources.
+    fn refresh(&self, usage: &mut QuotaUsage, monitors: &[(&str, Arc<Monitor>)], now: Time) -> Vec<ResourceList> {
+        let QuotaUsage { quota, by_resource } = usage;
+        let namespace = &quota.metadata.namespace;
+        let changed = self.usage.changes.take_members(&quota.metadata.uid);
+        let mut kept = std::mem::take(by_resource);
+        let mut totals = Vec::new();
+        for (resource, monitor) in monitors {
+            // Changes may have been missed between one watch of a resource and the next.
+            let (mut usage, mut names) = match kept.remove(*resource) {
+                Some((source, usage)) if source.ptr_eq(&Arc::downgrade(monitor)) => (usage, Vec::new()),
+                _ => (ResourceUsage::new(quota, resource, now), (monitor.names_in_namespace)(namespace)),
+            };
+            names.extend(usage.expired(now));
+            let changed = changed.iter().filter_map(|member| member.strip_prefix(resource)?.strip_prefix('/'));
+            for name in names.iter().map(String::as_str).chain(changed) {
+                usage.set(quota, name, (monitor.get)(&ObjectKey::new(namespace, name)), now);
+            }
+            totals.push(usage.total.clone());
+            by_resource.insert((*resource).to_owned(), (Arc::downgrade(monitor), usage));
+        }
+        totals
     }
 
     async fn list(&self, name: &str, resource: &ResourceId, namespace: &str) -> Result<Vec<CountedObject>> {
@@ -197,15 +250,28 @@ impl ResourceQuotaController<'_> {
     ) -> Monitor {
         wait_for_sync_with_timeout(std::slice::from_ref(&informer)).await;
         let quotas = self.quotas.clone();
-        let queue = self.queue.clone();
-        let _subscription = informer.on_change(move |before, after| {
-            let quotas =
-                after.or(before).map(|object| quotas.in_namespace(&object.meta().namespace)).unwrap_or_default();
-            if !quotas.is_empty() && !before.zip(after).is_some_and(|(old, new)| has_same_usage(old, new)) {
-                quotas.iter().for_each(|quota| queue.add(quota.key()));
+        let changes = self.usage.changes.clone();
+        let prefix = format!("{resource}/");
+        let _subscription = informer.on_change_without_replay(move |before, after| {
+            let Some(object) = after.or(before).map(|object| object.meta()) else { return };
+            for quota in quotas.in_namespace(&object.namespace) {
+                let member = [prefix.as_str(), &object.name].concat();
+                if before.zip(after).is_some_and(|(old, new)| has_same_usage(old, new)) {
+                    changes.record_member_without_queuing(&quota.metadata.uid, &member);
+                } else {
+                    changes.record_member(&quota.metadata.uid, &member);
+                }
             }
         });
-        let cached = move |namespace: &str| informer.in_namespace(namespace).into_iter().map(&subject).collect();
-        Monitor { resource, cached: Box::new(cached), _subscription }
+        let listed = informer.clone();
+        let names =
+            move |namespace: &str| listed.in_namespace(namespace).iter().map(|it| it.meta().name.clone()).collect();
+        Monitor {
+            resource,
+            informer: UntypedInformer::clone(&informer),
+            get: Box::new(move |key| informer.get(key).map(&subject)),
+            names_in_namespace: Box::new(names),
+            _subscription,
+        }
     }
 }

@@ -1,8 +1,13 @@
-//! Chooses the informer for a controller that reads only the metadata of objects of any kind.
+//! The informers of the controllers that work on objects of any kind.
 
-use coracle_api::ResourceId;
-use coracle_client::{InformerFactory, UntypedInformer};
+use std::time::Duration;
+
+use coracle_api::{ResourceId, Revision};
+use coracle_client::{Client, InformerFactory, UntypedInformer};
 use coracle_objects::{self as objects, Resource};
+
+/// How long to wait for a watch to catch up, in real time.
+const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(1);
 
 type InformerLookup = fn(&InformerFactory, &ResourceId) -> Option<UntypedInformer>;
 
@@ -32,4 +37,18 @@ fn shared_informer<T: Resource>(informers: &InformerFactory, resource: &Resource
 pub(crate) fn informer_for(informers: &InformerFactory, resource: &ResourceId) -> UntypedInformer {
     let shared = SHARED_INFORMERS.iter().find_map(|lookup| lookup(informers, resource));
     shared.unwrap_or_else(|| UntypedInformer::clone(&informers.metadata(resource.clone())))
+}
+
+/// Waits until a shared informer and its handlers have every object that the server now has in a namespace, and returns
+/// whether they do. If not, the caller must list the objects.
+pub(crate) async fn catch_up(
+    client: &Client,
+    informer: &UntypedInformer,
+    resource: &ResourceId,
+    namespace: &str,
+) -> bool {
+    let changed = client.changed_revision(resource, namespace).await.unwrap_or_default();
+    changed > Revision(0)
+        && informer.has_synced()
+        && tokio::time::timeout(CATCH_UP_TIMEOUT, informer.wait_for_revision(changed)).await.is_ok()
 }

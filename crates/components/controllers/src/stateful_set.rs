@@ -47,7 +47,7 @@ pub(crate) async fn run(setup: &Setup) {
     let tracker = base.pod_tracker();
     let controller = Controller {
         revisions: base.revision_control(&setup.context),
-        claims: Claims::new(&setup.context, &base, tracker.changes.clone()),
+        claims: Claims::new(&setup.context, &base, tracker.changes().clone()),
         tracker,
         backoff,
         base,

@@ -1,7 +1,6 @@
 //! What the controllers of owner kinds share: ReplicaSets, Deployments, StatefulSets, DaemonSets, Jobs and CronJobs.
 
 mod backoff;
-mod change_log;
 mod history;
 mod owned_pods;
 mod owner;
@@ -16,7 +15,6 @@ use coracle_client::{Context, EventRecorder, Requeue, WorkQueue};
 use coracle_objects::{Pod, Resource};
 
 pub(crate) use self::backoff::ReplacementBackoff;
-pub(crate) use self::change_log::ChangeLog;
 pub(crate) use self::history::{ControllerRevision, REVISION_LABEL, RevisionControl, revision_of};
 pub(crate) use self::owned_pods::{OwnedPod, OwnedPods, PodSummary};
 pub(crate) use self::owner::{Owner, controller_key, creation_order};

@@ -10,7 +10,7 @@ use coracle_objects::devices::{DeviceClass, EXTENDED_RESOURCE_CLAIM, ResourceCla
 use crate::usage::{CLASS_REQUESTS_PREFIX, DEVICE_CLASS_SUFFIX, device_usage};
 
 /// The name of the class that provides each extended resource, by the resource's quota entry.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct ExtendedResources(BTreeMap<String, String>);
 
 impl ExtendedResources {

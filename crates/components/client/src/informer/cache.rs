@@ -2,6 +2,7 @@
 
 use std::collections::btree_map::Entry::Occupied;
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound;
 use std::sync::Arc;
 
 use coracle_api::ObjectKey;
@@ -138,6 +139,14 @@ impl Cache {
                 keys.filter_map(|key| store.objects.get(key).cloned()).for_each(visit);
             }
         }
+    }
+
+    /// Returns the first object that an index lists under `value`, or the first after the one with the key `after`.
+    pub(super) fn next_indexed(&self, index: &str, value: &str, after: Option<&ObjectKey>) -> Option<SharedObject> {
+        let store = self.store.read();
+        let start = after.map_or(Bound::Unbounded, Bound::Excluded);
+        let key = store.indexed_keys(index, value)?.range::<ObjectKey, _>((start, Bound::Unbounded)).next()?;
+        store.objects.get(key).cloned()
     }
 
     /// Adds an index over the present and future objects, unless there is one of this name.

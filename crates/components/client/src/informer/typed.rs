@@ -134,6 +134,14 @@ impl<T: View> Index<T> {
         self.informer.list(Query::Indexed { index: self.name, value })
     }
 
+    /// Like [`Self::get`], but looks each object up only when it is asked for. The cache may change between two.
+    pub fn iter(&self, value: &str) -> impl Iterator<Item = Arc<T>> {
+        let next = move |after: Option<ObjectKey>| {
+            self.informer.cache().next_indexed(self.name, value, after.as_ref()).map(downcast::<T>)
+        };
+        std::iter::successors(next(None), move |last| next(Some(last.key())))
+    }
+
     /// Returns whether no object is indexed under any value.
     pub fn is_empty(&self) -> bool {
         self.informer.cache().is_index_empty(self.name)

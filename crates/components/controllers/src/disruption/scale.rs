@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use coracle_api::{ObjectKey, Result};
 use coracle_client::{Client, Context, Informer};
-use coracle_objects::{OwnerReference, Pod, ReplicaSet, Resource};
+use coracle_objects::{OwnerReference, ReplicaSet, Resource};
 
 use crate::discovery::resource_of_kind;
 
@@ -19,13 +19,10 @@ impl ScaleFinder {
         Self { client: context.client.clone(), replica_sets: context.informers.of() }
     }
 
-    /// Returns the sum of the scales of the pods' controllers. The inner error says why a controller has no scale.
-    pub(super) async fn total(&self, pods: &[Arc<Pod>]) -> Result<Result<i32, String>> {
-        let controlled = pods.iter().filter_map(|pod| Some((pod.metadata.controller()?, &pod.metadata.namespace)));
-        let controllers: BTreeMap<_, _> =
-            controlled.map(|(owner, namespace)| (&owner.uid, (owner, namespace))).collect();
+    /// Returns the sum of the scales of some controllers. The inner error says why a controller has no scale.
+    pub(super) async fn total(&self, namespace: &str, controllers: &[&OwnerReference]) -> Result<Result<i32, String>> {
         let mut scales = BTreeMap::new();
-        for (owner, namespace) in controllers.into_values() {
+        for &owner in controllers {
             let mut found = None;
             for owner in self.deployment_of(owner, namespace).await?.iter().chain([owner]) {
                 if found.is_none() {

@@ -10,8 +10,9 @@ use serde_json::{Value, json};
 use super::identity::{claim_name, claim_prefix, ordinals, pod_name};
 use crate::cached_client::CachedClient;
 use crate::requests::is_namespace_terminating;
+use crate::summaries::ChangeLog;
 use crate::template;
-use crate::workload::{ChangeLog, ControllerBase};
+use crate::workload::ControllerBase;
 
 pub(super) struct Claims {
     claims: CachedClient<PersistentVolumeClaim>,
@@ -30,7 +31,7 @@ impl Claims {
             let Some(claim) = before.or(after).map(|claim| &claim.metadata) else { return };
             let Some((prefix, ordinal)) = claim.name.rsplit_once('-') else { return };
             for set in by_prefix.get(&ObjectKey::new(&claim.namespace, prefix).to_string()) {
-                changes.record_pod(&set.metadata.uid, &format!("{}-{ordinal}", set.metadata.name));
+                changes.record_member(&set.metadata.uid, &format!("{}-{ordinal}", set.metadata.name));
             }
         });
         Self { claims, events: base.events.clone(), _subscription }

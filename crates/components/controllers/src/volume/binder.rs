@@ -104,19 +104,24 @@ impl Binder {
     /// Queues one waiting claim for each free volume of a class that suits one. Queuing them all would reconcile every
     /// waiting claim for each new volume.
     fn offer_volumes(&self, class: &ObjectKey) {
-        if self.unbound_by_class.count(&class.name) == 0
-            || self.classes.get(class).is_some_and(|class| class.waits_for_consumer())
-        {
+        if self.classes.get(class).is_some_and(|class| class.waits_for_consumer()) {
             return;
         }
-        let mut free = self.free.lock().of_class(&class.name);
-        if free.count() == 0 {
-            return;
+        let mut free = self.free.lock();
+        let mut offered = Vec::new();
+        let mut visited = 0;
+        for claim in self.unbound_by_class.iter(&class.name).filter(|claim| !is_bind_completed(claim)) {
+            if !free.has_class(&class.name) {
+                break;
+            }
+            visited += 1;
+            if let Some(volume) = free.take_for(&claim) {
+                offered.push(volume);
+                self.claim_queue.add(claim.key());
+            }
         }
-        let claims = self.unbound_by_class.get(&class.name);
-        self.class_queue.pace(class, claims.len() + free.count());
-        let served = claims.iter().filter(|claim| !is_bind_completed(claim) && free.take_for(claim).is_some());
-        served.for_each(|claim| self.claim_queue.add(claim.key()));
+        offered.iter().for_each(|volume| free.insert(volume));
+        self.class_queue.pace(class, visited);
     }
 
     /// Binds a claim to a volume that was taken out of the free ones, and puts the volume back if it stays free.

@@ -42,13 +42,8 @@ impl FreeVolumes {
         }
     }
 
-    pub(super) fn count(&self) -> usize {
-        self.by_class.values().map(BTreeMap::len).sum()
-    }
-
-    /// Returns a copy that has only the volumes of one class.
-    pub(super) fn of_class(&self, class: &str) -> Self {
-        Self { by_class: self.by_class.get(class).map(|free| (class.to_owned(), free.clone())).into_iter().collect() }
+    pub(super) fn has_class(&self, class: &str) -> bool {
+        self.by_class.contains_key(class)
     }
 
     /// Removes and returns the volume that suits the claim and has the fewest access modes and the smallest size.

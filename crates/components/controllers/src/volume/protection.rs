@@ -23,11 +23,7 @@ pub(crate) async fn run_for_claims(Setup { context, .. }: &Setup) {
         enqueue_related(&pods, &queue, |pod| pod.claims().map(|(claim, _)| claim).collect()),
     ];
     pods.wait_for_sync().await;
-    let is_used = |claim: &PersistentVolumeClaim| {
-        let users = users.get(&claim.key().to_string());
-        queue.pace(&claim.key(), users.len());
-        users.iter().any(|pod| uses_claim(pod, claim))
-    };
+    let is_used = |claim: &_| users.iter(&View::key(claim).to_string()).any(|pod| uses_claim(pod.as_ref(), claim));
     queue.run(WORKERS, |key| protect(&claims, key, CLAIM_PROTECTION, &is_used)).await;
 }
 

@@ -54,7 +54,7 @@ impl<S: PodSummary> OwnedPods<S> {
         self.min_ready_seconds == other.min_ready_seconds && self.summary.has_same_settings(&other.summary)
     }
 
-    pub(super) fn get(&self, name: &str) -> Option<&Arc<Pod>> {
+    pub(crate) fn get(&self, name: &str) -> Option<&Arc<Pod>> {
         self.by_name.get(name).map(|owned| &owned.pod)
     }
 

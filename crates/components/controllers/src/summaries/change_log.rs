@@ -1,4 +1,5 @@
-//! Records which pods and nodes have changed since each owner was last reconciled.
+//! Records what has changed since each owner was last reconciled. An owner is any object that is computed from many
+//! others, its members.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -11,7 +12,7 @@ use parking_lot::Mutex;
 #[derive(Default)]
 struct Changes {
     owner: ObjectKey,
-    pods: BTreeSet<String>,
+    members: BTreeSet<String>,
     nodes: BTreeSet<String>,
 }
 
@@ -38,12 +39,21 @@ impl ChangeLog {
         self.by_owner.lock().remove(owner_uid);
     }
 
-    /// Makes the owner's next reconcile look at this pod again.
-    pub(crate) fn record_pod(&self, owner_uid: &str, pod: &str) {
+    /// Makes the owner's next reconcile look at this member again.
+    pub(crate) fn record_member(&self, owner_uid: &str, member: &str) {
         if let Some(changes) = self.by_owner.lock().get_mut(owner_uid) {
-            changes.pods.insert(pod.to_owned());
+            changes.members.insert(member.to_owned());
             self.queue.add(changes.owner.clone());
         }
+    }
+
+    /// Like [`Self::record_member`], for a change that is no reason to reconcile the owner.
+    pub(crate) fn record_member_without_queuing(&self, owner_uid: &str, member: &str) {
+        self.by_owner
+            .lock()
+            .get_mut(owner_uid)
+            .into_iter()
+            .for_each(|changes| _ = changes.members.insert(member.to_owned()));
     }
 
     /// Makes every owner's next reconcile look at this node again.
@@ -54,8 +64,8 @@ impl ChangeLog {
         }
     }
 
-    pub(super) fn take_pods(&self, owner_uid: &str) -> BTreeSet<String> {
-        self.by_owner.lock().get_mut(owner_uid).map(|changes| std::mem::take(&mut changes.pods)).unwrap_or_default()
+    pub(crate) fn take_members(&self, owner_uid: &str) -> BTreeSet<String> {
+        self.by_owner.lock().get_mut(owner_uid).map(|changes| std::mem::take(&mut changes.members)).unwrap_or_default()
     }
 
     pub(crate) fn take_nodes(&self, owner_uid: &str) -> BTreeSet<String> {

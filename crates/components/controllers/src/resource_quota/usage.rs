@@ -1,0 +1,81 @@
+//! What one resource's objects add to a quota's `status.used`, updated one object at a time.
+
+use std::collections::{BTreeSet, HashMap};
+
+use coracle_api::Time;
+use coracle_objects::ResourceList;
+use coracle_quota::{CountedObject, ResourceQuota};
+
+pub(super) struct ResourceUsage {
+    resource: String,
+    pub(super) total: ResourceList,
+    /// What each object adds, and when it will stop counting.
+    by_name: HashMap<String, (ResourceList, Option<Time>)>,
+    expiries: BTreeSet<(Time, String)>,
+}
+
+impl ResourceUsage {
+    pub(super) fn new(quota: &ResourceQuota, resource: &str, now: Time) -> Self {
+        let total = quota.calculate_usage(resource, &[], now);
+        Self { resource: resource.to_owned(), total, by_name: HashMap::new(), expiries: BTreeSet::new() }
+    }
+
+    /// Adds, replaces or removes the object of this name.
+    pub(super) fn set(&mut self, quota: &ResourceQuota, name: &str, object: Option<CountedObject>, now: Time) {
+        if let Some((usage, expiry)) = self.by_name.remove(name) {
+            self.total
+                .iter_mut()
+                .for_each(|(entry, total)| *total = *total - usage.get(entry).copied().unwrap_or_default());
+            expiry.into_iter().for_each(|time| _ = self.expiries.remove(&(time, name.to_owned())));
+        }
+        if let Some(object) = object {
+            let expiry = object.stops_counting_at().filter(|time| *time > now);
+            let usage = quota.calculate_usage(&self.resource, &[object], now);
+            self.total.iter_mut().for_each(|(entry, total)| *total += usage.get(entry).copied().unwrap_or_default());
+            self.expiries.extend(expiry.map(|time| (time, name.to_owned())));
+            self.by_name.insert(name.to_owned(), (usage, expiry));
+        }
+    }
+
+    /// Returns the objects that have stopped counting since they were set.
+    pub(super) fn expired(&self, now: Time) -> Vec<String> {
+        self.expiries.iter().take_while(|(time, _)| *time <= now).map(|(_, name)| name.clone()).collect()
+    }
+
+    pub(super) fn next_expiry(&self) -> Option<Time> {
+        self.expiries.first().map(|(time, _)| *time)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::fixtures::{at, pod, view};
+
+    #[test]
+    fn after_any_changes_the_total_is_that_of_all_objects() {
+        let quota: ResourceQuota = view(json!({"spec": {"hard": {"pods": "9", "cpu": "9"}}}), json!({}));
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut usage = ResourceUsage::new(&quota, "pods", at(0));
+        let mut objects = HashMap::new();
+        for second in 0..500 {
+            let name = random.u8(..8).to_string();
+            let requests = json!({"requests": {"cpu": format!("{}m", random.u16(..))}});
+            let running = pod(&name).with(json!({"spec": {"containers": [{"resources": requests}]}}));
+            let stuck = json!({"metadata": {"deletionTimestamp": at(second), "deletionGracePeriodSeconds": 3}});
+            match random.choice([None, Some(running.clone()), Some(running.with(stuck))]).unwrap() {
+                Some(pod) => objects.insert(name.clone(), CountedObject::Pod(pod.build())),
+                None => objects.remove(&name),
+            };
+            for name in usage.expired(at(second)).into_iter().chain([name]) {
+                usage.set(&quota, &name, objects.get(&name).cloned(), at(second));
+            }
+            assert_eq!(
+                usage.total,
+                quota.calculate_usage("pods", &Vec::from_iter(objects.values().cloned()), at(second))
+            );
+        }
+    }
+}
