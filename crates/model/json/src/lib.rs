@@ -14,7 +14,7 @@ mod path_check;
 mod value;
 
 pub use compact_str::{CompactString as Text, format_compact as format_text};
-pub use map::{OrderedMap, precedes};
+pub use map::OrderedMap;
 pub use path::Path;
 pub use path_check::PathCheck;
 pub use serde_json::Number;

@@ -12,7 +12,7 @@ use crate::{PathCheck, Text};
 
 /// A map with more entries than this switches from a sorted vector to a tree, so that inserting never takes quadratic
 /// time.
-const MAX_VECTOR_LEN: usize = 48;
+pub(crate) const MAX_VECTOR_LEN: usize = 48;
 /// A full vector grows by at least this many entries, because one insertion is usually followed by several more.
 const MIN_GROWTH: usize = 6;
 
@@ -20,9 +20,9 @@ const MIN_GROWTH: usize = 6;
 #[derive(Clone)]
 pub struct OrderedMap<V> {
     entries: Entries<V>,
-    /// A Bloom filter: the union of [`filter_bit`] over all keys, including removed ones. Most lookups are for absent
+    /// A Bloom filter: the union of [`filter_bits`] over all keys, including removed ones. Most lookups are for absent
     /// fields, and the filter answers most of those without a search.
-    key_filter: u32,
+    key_filter: u64,
     is_as_stored: bool,
     #[cfg(debug_assertions)]
     path_check: Option<&'static PathCheck>,
@@ -37,7 +37,7 @@ enum Entries<V> {
 
 /// Hashes the first two bytes of a key to one bit. A dotted path has the same bit as its first segment.
 #[inline]
-fn filter_bit(key: &str) -> u32 {
+fn prefix_bit(key: &str) -> u64 {
     let (first, second) = match *key.as_bytes() {
         [] => (0, 0),
         [first] | [first, b'.', ..] => (first, 0),
@@ -46,13 +46,25 @@ fn filter_bit(key: &str) -> u32 {
     1 << (first.wrapping_mul(5).wrapping_add(second) % 32)
 }
 
+/// Hashes a key to its [`prefix_bit`], and to a second bit that tells `restartPolicy` from `resources`.
+#[inline]
+fn filter_bits(key: &str) -> u64 {
+    let last = key.as_bytes().last().map_or(0, |byte| usize::from(*byte));
+    prefix_bit(key) | 1 << (32 + (3 * key.len() + last) % 32)
+}
+
 impl<V> OrderedMap<V> {
     /// Returns an empty map, without allocating.
     pub const fn new() -> Self {
         Self::from_parts(Entries::Vector(EcoVec::new()), 0)
     }
 
-    const fn from_parts(entries: Entries<V>, key_filter: u32) -> Self {
+    /// Returns an empty map that takes this many entries without growing.
+    pub fn with_capacity(capacity: usize) -> Self {
+        Self::from_parts(Entries::Vector(EcoVec::with_capacity(capacity.min(MAX_VECTOR_LEN))), 0)
+    }
+
+    const fn from_parts(entries: Entries<V>, key_filter: u64) -> Self {
         Self {
             entries,
             key_filter,
@@ -114,12 +126,15 @@ impl<V> OrderedMap<V> {
 
     #[inline]
     pub(crate) fn may_have(&self, path: &str) -> bool {
-        self.key_filter & filter_bit(path) != 0
+        self.key_filter & prefix_bit(path) != 0
     }
 
     #[inline]
     fn position(&self, vector: &[(Text, V)], key: &str) -> Option<usize> {
-        self.may_have(key).then(|| vector.iter().position(|(each, _)| each.len() == key.len() && each == key))?
+        if filter_bits(key) & !self.key_filter != 0 {
+            return None;
+        }
+        vector.iter().position(|(each, _)| each.len() == key.len() && each == key)
     }
 
     /// Returns the value at `key`.
@@ -159,7 +174,7 @@ impl<V: Clone> OrderedMap<V> {
     pub(crate) fn from_ordered(entries: impl ExactSizeIterator<Item = (Text, V)>) -> Self {
         let mut key_filter = 0;
         let length = entries.len();
-        let entries = entries.inspect(|(key, _)| key_filter |= filter_bit(key));
+        let entries = entries.inspect(|(key, _)| key_filter |= filter_bits(key));
         let entries = match length {
             ..=MAX_VECTOR_LEN => Entries::Vector(entries.collect()),
             _ => cold_path(|| Entries::Tree(Arc::new(entries.collect()))),
@@ -195,30 +210,55 @@ impl<V: Clone> OrderedMap<V> {
     where
         V: Default,
     {
-        if let Entries::Vector(vector) = &mut self.entries
-            && vector.len() == MAX_VECTOR_LEN
-        {
-            self.entries = cold_path(|| Entries::Tree(Arc::new(mem::take(vector).into_iter().collect())));
-        }
-        let found =
-            if let Entries::Vector(vector) = &self.entries { self.position(vector, key.as_ref()) } else { None };
-        self.key_filter |= filter_bit(key.as_ref());
-        match self.entries_mut() {
-            Entries::Vector(vector) => {
-                let index = found.unwrap_or_else(|| {
-                    let index = match vector.last() {
-                        Some((last, _)) if precedes(last, key.as_ref()) => vector.len(),
-                        _ => vector.partition_point(|(each, _)| precedes(each, key.as_ref())),
-                    };
-                    if vector.len() == vector.capacity() {
-                        vector.reserve(MIN_GROWTH);
-                    }
-                    vector.insert(index, (key.into(), V::default()));
-                    index
-                });
-                &mut vector.make_mut()[index].1
+        let index = match self.position_for_insert(key.as_ref()) {
+            Some(Ok(index)) => index,
+            Some(Err(index)) => {
+                self.insert_at(index, key.into(), V::default());
+                index
             }
-            Entries::Tree(tree) => cold_path(|| Arc::make_mut(tree).entry(key.into()).or_default()),
+            None => return self.tree_slot(key.into()),
+        };
+        match self.entries_mut() {
+            Entries::Vector(vector) => &mut vector.make_mut()[index].1,
+            Entries::Tree(_) => unreachable!("only a vector has positions"),
+        }
+    }
+
+    /// Returns where `key` is in the vector, or else where it belongs. Returns `None` if it belongs in a tree.
+    fn position_for_insert(&self, key: &str) -> Option<Result<usize, usize>> {
+        let Entries::Vector(vector) = &self.entries else { return None };
+        if let Some(index) = self.position(vector, key) {
+            return Some(Ok(index));
+        }
+        // Keys often arrive in order, so the search starts at the end.
+        let previous = vector.iter().rposition(|(each, _)| precedes(each, key));
+        (vector.len() < MAX_VECTOR_LEN).then_some(Err(previous.map_or(0, |index| index + 1)))
+    }
+
+    /// Adds a new key at the place that [`Self::position_for_insert`] has returned.
+    fn insert_at(&mut self, index: usize, key: Text, value: V) {
+        self.key_filter |= filter_bits(&key);
+        if let Entries::Vector(vector) = self.entries_mut() {
+            if vector.len() == vector.capacity() {
+                vector.reserve(MIN_GROWTH);
+            }
+            if index == vector.len() { vector.push((key, value)) } else { vector.insert(index, (key, value)) }
+        }
+    }
+
+    /// Like [`Self::slot`], but first turns a vector into a tree.
+    #[cold]
+    fn tree_slot(&mut self, key: Text) -> &mut V
+    where
+        V: Default,
+    {
+        self.key_filter |= filter_bits(&key);
+        if let Entries::Vector(vector) = &mut self.entries {
+            self.entries = Entries::Tree(Arc::new(mem::take(vector).into_iter().collect()));
+        }
+        match self.entries_mut() {
+            Entries::Tree(tree) => Arc::make_mut(tree).entry(key).or_default(),
+            Entries::Vector(_) => unreachable!("the vector has just been replaced"),
         }
     }
 
@@ -227,7 +267,10 @@ impl<V: Clone> OrderedMap<V> {
     where
         V: Default,
     {
-        *self.slot(key) = value;
+        match self.position_for_insert(key.as_ref()) {
+            Some(Err(index)) => self.insert_at(index, key.into(), value),
+            _ => *self.slot(key) = value,
+        }
     }
 
     /// Inserts the result of `value` if the key is absent.
@@ -277,7 +320,7 @@ impl<V: Clone> OrderedMap<V> {
 /// Returns whether `one` sorts before `other`. Field names usually differ in their first byte, so comparing that first
 /// saves a call to `memcmp`.
 #[inline]
-pub fn precedes(one: &str, other: &str) -> bool {
+pub(crate) fn precedes(one: &str, other: &str) -> bool {
     match (one.as_bytes().first(), other.as_bytes().first()) {
         (first, second) if first != second => first < second,
         _ => one < other,

@@ -4,6 +4,7 @@ mod convert;
 mod deserialize;
 mod literal;
 mod parse;
+mod plain;
 mod serialize;
 
 use std::ops::{Index, IndexMut};
@@ -36,7 +37,7 @@ impl Value {
     /// Parses an object that was read from storage. Every object in the result reports [`Value::is_as_stored`] until it
     /// is changed.
     pub fn from_stored(text: &str) -> serde_json::Result<Self> {
-        parse::from_stored(text)
+        plain::parse(text, true).map_or_else(|| parse::from_stored(text), Ok)
     }
 
     /// Parses a request body. `float` converts each number that is not written as an integer. `on_duplicate` is called
@@ -46,7 +47,7 @@ impl Value {
         float: fn(f64) -> Self,
         mut on_duplicate: impl FnMut(&Path),
     ) -> serde_json::Result<Self> {
-        parse::from_sent(text, float, &mut on_duplicate)
+        plain::parse(text, false).map_or_else(|| parse::from_sent(text, float, &mut on_duplicate), Ok)
     }
 
     /// Builds an object by taking the values out of `fields`. The `json!` macro calls this, and keeping it out of line
@@ -238,7 +239,8 @@ impl Value {
         steps.next().filter(|first| first.is_empty())?;
         steps.try_fold(self, |value, step| match value {
             Self::Array(items) => items.get(step.parse::<usize>().ok().filter(|index| index.to_string() == step)?),
-            _ => value.get(&step.replace("~1", "/").replace("~0", "~")),
+            _ if step.contains('~') => value.get(&step.replace("~1", "/").replace("~0", "~")),
+            _ => value.get(step),
         })
     }
 }
