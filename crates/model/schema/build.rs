@@ -177,7 +177,7 @@ impl Generator<'_> {
         let atomic = !is_granular && rows.iter().any(|row| row.field == "(self)" && row.has("map-type=atomic"));
         let generated = self.output.intern(format!(
             "Schema::Struct(Struct {{ name: Some({:?}), fields: StaticOrArc::Static(&[{}]), inlined: &[{}], \
-             atomic: {atomic}, open: false }})",
+             atomic: {atomic}, open: false, index: crate::FieldIndex::new() }})",
             shared_name(self.union, name),
             fields.join(", "),
             inlined.join(", "),

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use coracle_schema::{Field, Identity, List, Map, PatchRules, Scalar, Schema, StaticOrArc, Struct, builtin};
+use coracle_schema::{
+    Field, FieldIndex, Identity, List, Map, PatchRules, Scalar, Schema, StaticOrArc, Struct, builtin,
+};
 
 use crate::structural::{Additional, ListType, Structural};
 
@@ -77,6 +79,7 @@ fn structure(node: &Structural, preserving: bool) -> Schema {
         inlined: &[],
         atomic: node.atomic,
         open,
+        index: FieldIndex::new(),
     })
 }
 

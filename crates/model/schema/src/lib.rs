@@ -18,5 +18,5 @@ pub mod text;
 pub use coracle_json::Path;
 pub use empty::empty_fields;
 pub use gates::uses_gate;
-pub use model::{Field, Identity, List, Map, PatchRules, Scalar, Schema, StaticOrArc, Struct};
-pub use normalise::{TypeError, is_normal, normalise, normalise_changes, renormalise};
+pub use model::{Field, FieldIndex, Identity, List, Map, PatchRules, Scalar, Schema, StaticOrArc, Struct};
+pub use normalise::{TypeError, is_normal, normalise, normalise_changes, renormalise, zero_value};

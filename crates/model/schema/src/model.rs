@@ -1,10 +1,11 @@
 //! The description of a type, which is the same for built-in types and for custom resources.
 
 use std::ops::Deref;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use coracle_api::Gate;
-use coracle_json::Value;
+use coracle_json::{Text, Value};
+use foldhash::HashMap;
 
 /// A reference to part of a schema, which is static for a built-in type and reference-counted for a custom one.
 pub enum StaticOrArc<T: ?Sized + 'static> {
@@ -104,14 +105,69 @@ pub struct Struct {
     pub atomic: bool,
     /// Whether fields that the schema does not list are preserved.
     pub open: bool,
+    pub index: FieldIndex,
 }
 
 impl Struct {
     /// Returns the field `name`.
     pub fn field(&self, name: &str) -> Option<&Field> {
-        // Names are short and usually differ in their first byte, so comparing bytes is faster than calling `memcmp`.
-        let found = self.fields.binary_search_by(|field| field.name.bytes().cmp(name.bytes()));
-        found.ok().map(|index| &self.fields[index])
+        self.tables().positions.get(name).map(|position| &self.fields[*position])
+    }
+
+    /// Iterates over the fields that Go writes even when they are zero.
+    pub(crate) fn always_written(&self) -> impl Iterator<Item = &Field> {
+        self.tables().always_written.iter().map(|position| &self.fields[*position])
+    }
+
+    /// Iterates over the fields that are behind a feature gate.
+    pub fn gated(&self) -> impl Iterator<Item = &Field> {
+        self.tables().gated.iter().map(|position| &self.fields[*position])
+    }
+
+    /// Returns the name and the default of each field that declares one.
+    pub fn defaults(&self) -> &[(Text, Value)] {
+        &self.tables().defaults
+    }
+
+    fn tables(&self) -> &FieldTables {
+        self.index.tables.get_or_init(|| Box::new(FieldTables::of(&self.fields)))
+    }
+}
+
+/// Lookup tables for the fields of a [`Struct`], which are built on first use. An object sets few of its type's fields,
+/// and with these a write does not have to visit the others.
+#[derive(Default)]
+pub struct FieldIndex {
+    tables: OnceLock<Box<FieldTables>>,
+    /// The result of [`zero_value`](crate::zero_value).
+    pub(crate) zero_value: OnceLock<Box<Value>>,
+}
+
+impl FieldIndex {
+    /// Returns an index that has not been built yet.
+    pub const fn new() -> Self {
+        Self { tables: OnceLock::new(), zero_value: OnceLock::new() }
+    }
+}
+
+/// Each number is a position in [`Struct::fields`].
+struct FieldTables {
+    positions: HashMap<Text, usize>,
+    always_written: Vec<usize>,
+    gated: Vec<usize>,
+    defaults: Vec<(Text, Value)>,
+}
+
+impl FieldTables {
+    fn of(fields: &[Field]) -> Self {
+        let matching = |test: fn(&Field) -> bool| (0..fields.len()).filter(|index| test(&fields[*index])).collect();
+        let default = |field: &Field| Some((Text::new(&*field.name), field.default_json.as_ref()?.parse().ok()?));
+        Self {
+            positions: fields.iter().map(|field| Text::new(&*field.name)).zip(0..).collect(),
+            always_written: matching(Field::is_always_written),
+            gated: matching(|field| !field.gates.is_empty()),
+            defaults: fields.iter().filter_map(default).collect(),
+        }
     }
 }
 
@@ -138,6 +194,18 @@ pub struct Field {
 }
 
 impl Field {
+    /// Returns whether Go writes the field even when it is zero. `omitempty` never omits a struct that is held by value.
+    pub(crate) fn is_always_written(&self) -> bool {
+        let is_struct = || match *self.schema {
+            Schema::Struct(_) | Schema::Any(_) => true,
+            Schema::Scalar(scalar) => {
+                matches!(scalar, Scalar::Time | Scalar::MicroTime | Scalar::Quantity | Scalar::IntOrString)
+            }
+            Schema::List(_) | Schema::Map(_) => false,
+        };
+        !self.omit_empty || (!self.pointer && !self.omit_zero && is_struct())
+    }
+
     /// Returns the declared default, or else the zero value that Go always writes for this field.
     pub fn default(&self) -> Option<Value> {
         if let Some(declared) = &self.default_json {

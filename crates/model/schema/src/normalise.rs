@@ -4,7 +4,7 @@
 use base64::Engine;
 use base64::engine::{GeneralPurpose, general_purpose};
 use coracle_api::{DateTime, Quantity};
-use coracle_json::{Map, Value, precedes};
+use coracle_json::{Map, Value};
 
 use crate::{Field, Path, Scalar, Schema, Struct};
 
@@ -35,6 +35,16 @@ pub fn normalise_changes(schema: &Schema, value: &mut Value) -> Result<Vec<Strin
 pub fn renormalise(schema: &Schema, value: &mut Value) {
     let _ = Normaliser::run(Skip::StoredAndScalars, schema, value);
     debug_assert!(is_normal(schema, value), "{value}");
+}
+
+/// Returns what Go writes for the zero value of a struct. It is null for any other type.
+pub fn zero_value(schema: &Schema) -> &Value {
+    let Schema::Struct(structure) = schema else { return &Value::Null };
+    structure.index.zero_value.get_or_init(|| {
+        let mut value = Value::Null;
+        let _ = normalise(schema, &mut value);
+        Box::new(value)
+    })
 }
 
 /// Returns whether every part that has changed since it was stored is normal. Later writes skip stored parts, so
@@ -91,28 +101,24 @@ impl Normaliser {
     }
 
     fn visit_struct(&mut self, structure: &Struct, entries: &mut Map, path: &Path) -> Result<(), TypeError> {
-        // The schema's fields and the object's entries are both sorted by name, so one pass pairs them up.
-        let mut fields = structure.fields.iter().peekable();
-        let mut missing = Vec::new();
         let mut outcome = Ok(());
         entries.retain(|name, value| {
-            while let Some(absent) = fields.next_if(|field| precedes(&field.name, name)) {
-                if is_always_written(absent) {
-                    missing.push(absent);
-                }
-            }
-            let Some(field) = fields.next_if(|field| name.as_str() == &*field.name) else {
+            let Some(field) = structure.field(name) else {
                 self.unknown.extend((!structure.open).then(|| Path::Field(path, name).to_string()));
                 return structure.open;
             };
             if outcome.is_ok() {
                 outcome = self.visit_field(field, value, path);
             }
-            !is_empty(field, value) || is_always_written(field)
+            !is_empty(field, value) || field.is_always_written()
         });
         outcome?;
-        let mut missing = missing.into_iter().chain(fields.filter(|field| is_always_written(field)));
-        missing.try_for_each(|field| self.visit_field(field, entries.slot(&*field.name), path))
+        for field in structure.always_written() {
+            if !entries.contains_key(&field.name) {
+                self.visit_field(field, entries.slot(&*field.name), path)?;
+            }
+        }
+        Ok(())
     }
 
     fn visit_field(&mut self, field: &Field, value: &mut Value, parent: &Path) -> Result<(), TypeError> {
@@ -121,18 +127,6 @@ impl Normaliser {
         }
         self.visit(&field.schema, value, &Path::Field(parent, &field.name))
     }
-}
-
-/// Returns whether Go writes the field even when it is zero. `omitempty` never omits a struct that is held by value.
-fn is_always_written(field: &Field) -> bool {
-    let is_struct = || match *field.schema {
-        Schema::Struct(_) | Schema::Any(_) => true,
-        Schema::Scalar(scalar) => {
-            matches!(scalar, Scalar::Time | Scalar::MicroTime | Scalar::Quantity | Scalar::IntOrString)
-        }
-        Schema::List(_) | Schema::Map(_) => false,
-    };
-    !field.omit_empty || (!field.pointer && !field.omit_zero && is_struct())
 }
 
 fn is_empty(field: &Field, value: &Value) -> bool {
