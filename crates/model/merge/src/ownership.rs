@@ -4,6 +4,7 @@ mod apply;
 mod compare;
 mod conflict;
 mod conformance;
+mod create;
 mod field_set;
 mod last_applied;
 mod managed_fields;
@@ -18,7 +19,7 @@ mod type_ref;
 mod versions;
 
 use coracle_api::{Result, Time};
-use coracle_json::{Value, json};
+use coracle_json::{Value, format_text, json};
 use coracle_schema::{Schema, normalise};
 
 pub use self::apply::apply;
@@ -51,6 +52,13 @@ pub struct Manager<'a> {
 /// As in Kubernetes, such a write never fails because of ownership. If the objects cannot be compared, for example
 /// because an entry names a version that the CRD has dropped, the object loses its `managedFields`.
 pub async fn track_update(schema: &Schema, old: Option<&Value>, new: &mut Value, manager: &Manager<'_>) {
+    if old.is_none() && create::track(schema, new, manager) {
+        return;
+    }
+    track_by_comparison(schema, old, new, manager).await;
+}
+
+async fn track_by_comparison(schema: &Schema, old: Option<&Value>, new: &mut Value, manager: &Manager<'_>) {
     let stored = old.and_then(managed_fields);
     let mut managed = match remove_managed_fields(new) {
         Some(given) if Some(&given) == stored => ManagedFields::from_stored(Some(given)),
@@ -104,7 +112,7 @@ async fn record_update(
     if !changes.own.written.is_empty() {
         let entry = managed.entry(Entry::of(manager, Operation::Update));
         entry.fields.add(changes.own.written);
-        entry.time = Some(manager.now.to_string().into());
+        entry.time = Some(format_text!("{}", manager.now));
     }
     managed.cap_update_managers();
     Ok(())

@@ -22,8 +22,7 @@ pub(super) struct FieldSet {
 }
 
 pub(super) fn field_element(name: &str) -> Text {
-    let mut element = Text::with_capacity(2 + name.len());
-    element.push_str("f:");
+    let mut element = Text::const_new("f:");
     element.push_str(name);
     element
 }

@@ -67,9 +67,10 @@ impl Entry {
         })
     }
 
-    fn into_json(self) -> Value {
+    pub(super) fn into_json(self) -> Value {
         let operation = if self.operation == Operation::Apply { "Apply" } else { "Update" };
-        let mut entry = Map::from_iter([
+        let mut entry = Map::with_capacity(7);
+        for (name, value) in [
             ("apiVersion", self.api_version.into()),
             ("fieldsType", "FieldsV1".into()),
             ("fieldsV1", self.fields.into_json()),
@@ -77,8 +78,11 @@ impl Entry {
             ("operation", operation.into()),
             ("subresource", self.subresource.into()),
             ("time", self.time.unwrap_or_default().into()),
-        ]);
-        entry.retain(|_, current| current != "");
+        ] {
+            if value != "" {
+                entry.insert(name, value);
+            }
+        }
         entry.into()
     }
 }

@@ -21,6 +21,11 @@ impl OwnedFields {
         if let Value::Object(root) = fields { Some(Self(root)) } else { None }
     }
 
+    /// Wraps a canonical `fieldsV1`.
+    pub(super) fn from_json(root: Map) -> Self {
+        Self(root)
+    }
+
     pub(super) fn into_json(self) -> Value {
         self.0.into()
     }

@@ -1,6 +1,6 @@
 //! Answers the question that ownership asks of a schema: whether the children of a value can have separate owners.
 
-use coracle_json::{Map, Text, Value, format_text};
+use coracle_json::{Map, Text, Value};
 use coracle_schema::{Identity, List, Schema, builtin};
 
 use super::field_set::{UNOWNED, UNOWNED_METADATA};
@@ -100,12 +100,19 @@ impl<'a> TypeRef<'a> {
 pub(super) fn item_element(list: &List, item: &Value) -> Option<Text> {
     let Identity::Keys(names) = &list.identity else {
         let is_scalar = !matches!(item, Value::Null | Value::Array(_) | Value::Object(_));
-        return is_scalar.then(|| format_text!("v:{item}"));
+        return is_scalar.then(|| element("v:", item));
     };
     let entries = item.as_object()?;
     let key = |name: &str| entries.get(name).cloned().or_else(|| list.items.field(name)?.default());
     let keys: Map = names.iter().filter_map(|name| Some((&**name, key(name)?))).collect();
-    (!keys.is_empty()).then(|| format_text!("k:{}", Value::Object(keys)))
+    (!keys.is_empty()).then(|| element("k:", &Value::Object(keys)))
+}
+
+fn element(prefix: &str, value: &Value) -> Text {
+    let mut bytes = Vec::with_capacity(64);
+    bytes.extend_from_slice(prefix.as_bytes());
+    value.write(&mut bytes);
+    Text::from_utf8(bytes).unwrap_or_default()
 }
 
 /// Returns whether the value is null, `[]` or `{}`.
