@@ -61,7 +61,8 @@ impl Quantity {
     pub fn stored_form(text: &str) -> Result<Cow<'_, str>, QuantityError> {
         let trimmed = text.trim();
         let literal = Literal::parse(trimmed).ok_or_else(|| QuantityError(text.to_owned()))?;
-        Ok(if literal.looks_canonical() { trimmed.into() } else { literal.canonical().into() })
+        let is_kept = literal.looks_canonical() || literal.is_canonical_binary(trimmed);
+        Ok(if is_kept { trimmed.into() } else { literal.canonical().into() })
     }
 
     /// Returns the amount in whole units, rounded away from zero and saturating.

@@ -6,6 +6,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use jiff::tz::Offset;
 
 use crate::DateTime;
 
@@ -59,7 +60,19 @@ impl Sub<Duration> for Time {
 
 impl fmt::Display for Time {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:.0}", self.0)
+        // Every write formats a time, and filling in the digits costs much less than jiff's general printer.
+        let civil = Offset::UTC.to_datetime(self.0);
+        if civil.year() < 0 {
+            return write!(f, "{:.0}", self.0);
+        }
+        let mut text = *b"0000-00-00T00:00:00Z";
+        let [century, year] = [civil.year() / 100, civil.year() % 100].map(|part| part as i8);
+        let parts = [century, year, civil.month(), civil.day(), civil.hour(), civil.minute(), civil.second()];
+        for (position, part) in [0, 2, 5, 8, 11, 14, 17].into_iter().zip(parts) {
+            text[position] += part.unsigned_abs() / 10;
+            text[position + 1] += part.unsigned_abs() % 10;
+        }
+        f.write_str(str::from_utf8(&text).unwrap_or_default())
     }
 }
 
@@ -93,6 +106,16 @@ impl From<DateTime> for Time {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn any_time_is_written_as_jiff_writes_it() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..10_000 {
+            let nanos = random.i128(Timestamp::MIN.as_nanosecond()..Timestamp::MAX.as_nanosecond());
+            let time = Timestamp::from_nanosecond(nanos).unwrap();
+            assert_eq!(Time(time).to_string(), format!("{time:.0}"));
+        }
+    }
 
     #[test]
     fn times_are_written_in_utc_and_truncated() {

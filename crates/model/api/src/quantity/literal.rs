@@ -70,6 +70,14 @@ impl<'a> Literal<'a> {
         })
     }
 
+    /// Returns whether `text`, from which this was parsed, is a binary amount such as `128Mi` that [`Self::canonical`]
+    /// would write in the same way.
+    pub(super) fn is_canonical_binary(&self, text: &str) -> bool {
+        self.binary_exponent > 0
+            && text.len() == self.whole.len() + "Mi".len()
+            && self.scaled().is_some_and(|Scaled { value, .. }| (value >> (10 * self.binary_exponent)) % 1024 != 0)
+    }
+
     /// Rounds the magnitude up to a billionth. Returns its digits, least significant first and without zeros at either
     /// end, and the power of ten of the first digit.
     fn rounded(&self) -> (Vec<u8>, i64) {
@@ -165,4 +173,19 @@ fn parse_suffix(suffix: &str) -> Option<(Notation, i64, u32)> {
 /// Splits the text into its leading digits and the rest.
 fn leading_digits(text: &str) -> (&str, &str) {
     text.split_at(text.bytes().take_while(u8::is_ascii_digit).count())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_binary_amount_is_called_canonical_only_if_rewriting_it_changes_nothing() {
+        let numbers = (0..2100).map(|number| number.to_string()).chain(["016", "+16", "16.", "1.5"].map(String::from));
+        for text in numbers.flat_map(|number| BINARY_SUFFIXES.map(|suffix| format!("{number}{suffix}"))) {
+            let literal = Literal::parse(&text).unwrap();
+            assert!(!literal.is_canonical_binary(&text) || literal.canonical() == text, "{text}");
+        }
+        assert!(Literal::parse("128Mi").unwrap().is_canonical_binary("128Mi"));
+    }
 }

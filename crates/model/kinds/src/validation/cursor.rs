@@ -11,6 +11,7 @@ use std::collections::HashSet;
 use std::fmt;
 use std::hash::Hash;
 use std::net::IpAddr;
+use std::num::NonZeroUsize;
 use std::ops::{Range, RangeInclusive};
 
 use coracle_api::names::Check;
@@ -37,7 +38,7 @@ pub(crate) fn causes_of(write: Write, object: &Value, check: impl FnOnce(Cursor)
 }
 
 fn causes_at(context: Context, path: &str, value: &Value, check: impl FnOnce(Cursor)) -> Vec<Cause> {
-    let report = Report { steps: RefCell::new(Vec::with_capacity(256)), causes: RefCell::default(), context };
+    let report = Report { steps: RefCell::new(Vec::with_capacity(128)), causes: RefCell::default(), context };
     check(Cursor { value, step: None, report: &report }.field_as("", path));
     report.causes.take()
 }
@@ -50,9 +51,9 @@ struct Context<'a> {
 }
 
 struct Report<'a> {
-    /// All steps that any cursor has taken, each with the index of its parent. A path is only formatted when an error
-    /// is reported.
-    steps: RefCell<Vec<(Option<usize>, Step<'a>)>>,
+    /// All steps that any cursor has taken, each with the number of its parent, counting from one. A path is only
+    /// formatted when an error is reported.
+    steps: RefCell<Vec<(Option<NonZeroUsize>, Step<'a>)>>,
     causes: RefCell<Vec<Cause>>,
     context: Context<'a>,
 }
@@ -70,7 +71,7 @@ enum Step<'a> {
 pub struct Cursor<'a> {
     /// The value at this position, which is null if the field is absent.
     pub value: &'a Value,
-    step: Option<usize>,
+    step: Option<NonZeroUsize>,
     report: &'a Report<'a>,
 }
 
@@ -79,7 +80,7 @@ impl<'a> Cursor<'a> {
     fn step(self, step: Step<'a>, value: &'a Value) -> Self {
         let mut steps = self.report.steps.borrow_mut();
         steps.push((self.step, step));
-        Self { value, step: Some(steps.len() - 1), report: self.report }
+        Self { value, step: NonZeroUsize::new(steps.len()), report: self.report }
     }
 
     /// Returns the version and the gates under which the object is validated.
@@ -126,8 +127,8 @@ impl<'a> Cursor<'a> {
     /// Iterates over the items of the list at `path`.
     #[inline(never)]
     pub fn items_at(self, path: &'a str) -> impl Iterator<Item = Self> {
-        let list = self.field(path);
-        Items { list, indexes: 0..list.len() }
+        let list = self.field_if_set(path);
+        Items { list: list.unwrap_or(self), indexes: 0..list.map_or(0, Self::len) }
     }
 
     /// Iterates over the items of this list.
@@ -545,10 +546,10 @@ impl<'a> Iterator for Items<'a> {
 impl fmt::Display for Cursor<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let steps = self.report.steps.borrow();
-        let chain: Vec<usize> = std::iter::successors(self.step, |index| steps[*index].0).collect();
+        let chain: Vec<_> = std::iter::successors(self.step, |number| steps[number.get() - 1].0).collect();
         let mut dot = "";
-        for index in chain.into_iter().rev() {
-            match steps[index].1 {
+        for number in chain.into_iter().rev() {
+            match steps[number.get() - 1].1 {
                 Step::Field("") => continue,
                 Step::Field(name) => write!(f, "{dot}{name}")?,
                 Step::Index(index) => write!(f, "[{index}]")?,

@@ -8,7 +8,13 @@ use ipnet::IpNet;
 /// Returns the message of each rule whose flag is true.
 #[inline(never)]
 pub(crate) fn failed_rules(rules: &[(bool, &str)]) -> Vec<String> {
-    rules.iter().filter(|(is_broken, _)| *is_broken).map(|(_, message)| (*message).to_owned()).collect()
+    let mut messages = Vec::new();
+    for (is_broken, message) in rules {
+        if *is_broken {
+            messages.push((*message).to_owned());
+        }
+    }
+    messages
 }
 
 /// Parses an IP address as Kubernetes' legacy fields do. They allow leading zeros, and read an IPv4-mapped address as
@@ -103,12 +109,14 @@ pub(crate) fn consists_of(text: &str, marks: &str) -> bool {
 }
 
 pub(crate) fn no_backsteps(path: &str) -> Vec<String> {
-    failed_rules(&[(path.split('/').any(|part| part == ".."), "must not contain '..'")])
+    failed_rules(&[(path.as_bytes().split(|byte| *byte == b'/').any(|part| part == b".."), "must not contain '..'")])
 }
 
 /// Checks that a path is relative and has no `..`.
 pub(crate) fn descending_path(path: &str) -> Vec<String> {
-    [failed_rules(&[(path.starts_with('/'), "must be a relative path")]), no_backsteps(path)].concat()
+    let mut errors = failed_rules(&[(path.starts_with('/'), "must be a relative path")]);
+    errors.append(&mut no_backsteps(path));
+    errors
 }
 
 /// Checks a DNS name that must have at least this many labels. It returns at most one message.

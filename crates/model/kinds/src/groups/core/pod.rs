@@ -161,7 +161,7 @@ fn stored_spec(place: Cursor<'_>) -> &Value {
 
 /// Returns a pod itself, or the pod template of any other object.
 fn template_of(object: &Value) -> &Value {
-    if object["kind"] == "Pod" {
+    if object.is_null() || object["kind"] == "Pod" {
         return object;
     }
     let pointers = ["/spec/template", "/spec/jobTemplate/spec/template", "/template"];

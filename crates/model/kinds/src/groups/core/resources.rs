@@ -11,6 +11,10 @@ use crate::validation::syntax::{failed_rules, qualified_name};
 pub(crate) fn round(holder: &mut Value, lists: &[&str]) {
     for list in lists {
         for (_, amount) in holder.at_mut(list).map(Value::fields_mut).unwrap_or_default() {
+            // Only a fraction, a suffix below `m` or a negative exponent can give less than a thousandth.
+            if !amount.text("").bytes().any(|byte| matches!(byte, b'.' | b'n' | b'u' | b'-')) {
+                continue;
+            }
             let exact = amount.quantity("");
             if exact.rounded_to_millis() != exact {
                 *amount = exact.rounded_to_millis().to_string().into();
@@ -29,7 +33,7 @@ pub(crate) fn inherit(holder: &mut Value, from: &str, to: &str) {
 
 /// Returns whether a resource is one of Kubernetes' own, as opposed to an extended resource.
 pub(crate) fn is_native(name: &str) -> bool {
-    !name.contains('/') || name.contains("kubernetes.io/")
+    !name.as_bytes().contains(&b'/') || name.contains("kubernetes.io/")
 }
 
 pub(crate) fn is_extended(name: &str) -> bool {
@@ -64,9 +68,11 @@ pub(crate) fn name(name: &str) -> Vec<String> {
 
 /// Checks the name of a resource that a container uses.
 pub(crate) fn container_name(text: &str) -> Vec<String> {
-    let standard = matches!(text, "cpu" | "memory" | "ephemeral-storage") || is_huge_pages(text);
+    if matches!(text, "cpu" | "memory" | "ephemeral-storage") {
+        return Vec::new();
+    }
     let errors = failed_rules(&[
-        (!text.contains('/') && !standard, "must be a standard resource for containers"),
+        (!text.contains('/') && !is_huge_pages(text), "must be a standard resource for containers"),
         (!is_native(text) && !is_extended(text), "doesn't follow extended resource name standard"),
     ]);
     [name(text), errors].concat()

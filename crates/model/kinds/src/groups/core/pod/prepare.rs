@@ -1,11 +1,9 @@
 //! Sets the fields of a pod that the server owns, and limits what each subresource can change.
 
-use std::collections::BTreeMap;
-
 use coracle_api::{Gate, Quantity};
 use coracle_json::{Value, json};
 
-use super::{CONTAINER_LISTS, non_ephemeral_containers};
+use super::CONTAINER_LISTS;
 use crate::row::SPEC_AND_METADATA;
 use crate::{ValueExt, Write, WriteTarget};
 
@@ -103,20 +101,24 @@ fn merge_label_keys(term: &mut Value, labels: &Value) {
 
 pub(super) fn qos_class(spec: &Value) -> &'static str {
     // Even `resources: {}` on the pod makes the QoS class ignore the containers.
-    let holders: Vec<&Value> =
-        if spec.has("resources") { vec![spec] } else { non_ephemeral_containers(spec).collect() };
+    let holders = if spec.has("resources") {
+        [std::slice::from_ref(spec), &[]]
+    } else {
+        [spec.list("initContainers"), spec.list("containers")]
+    };
     let mut all_limited = true;
-    let [requests, limits] = ["resources.requests", "resources.limits"].map(|list| {
-        let mut sums = BTreeMap::<&str, Quantity>::new();
-        for (holder, name) in holders.iter().flat_map(|holder| [(holder, "cpu"), (holder, "memory")]) {
-            match holder.at(list).quantity(name) {
-                amount if amount > Quantity::ZERO => *sums.entry(name).or_default() += amount,
-                _ => all_limited &= list != "resources.limits",
-            }
+    let mut requests = [Quantity::ZERO; 2];
+    let mut limits = [Quantity::ZERO; 2];
+    for resources in holders.into_iter().flatten().map(|holder| holder.at("resources")) {
+        for (index, name) in ["cpu", "memory"].into_iter().enumerate() {
+            let amount = |list| resources.at(list).quantity(name).max(Quantity::ZERO);
+            let limit = amount("limits");
+            all_limited &= !limit.is_zero();
+            limits[index] += limit;
+            requests[index] += amount("requests");
         }
-        sums
-    });
-    if requests.is_empty() && limits.is_empty() {
+    }
+    if requests == [Quantity::ZERO; 2] && limits == requests {
         "BestEffort"
     } else if all_limited && requests == limits {
         "Guaranteed"

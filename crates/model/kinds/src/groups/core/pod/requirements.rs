@@ -30,14 +30,13 @@ fn validate_amounts(requirements: Cursor, check_name: fn(&str, Cursor)) {
     resources::validate_list(limits, check_name);
     resources::validate_list(requests, check_name);
     for (name, request) in requests.entries() {
-        let amount = request.value.quantity("");
         let request = request.reported_at(requests);
-        match limits.value.get(name).map(|limit| limit.quantity("")) {
+        match limits.value.get(name).map(|limit| (request.value.quantity(""), limit.quantity(""))) {
             None => limits.missing_if(!can_overcommit(name), "Limit must be set for non overcommitable resources"),
-            Some(limit) if amount != limit && !can_overcommit(name) => {
+            Some((amount, limit)) if amount != limit && !can_overcommit(name) => {
                 request.invalid(&format!("must be equal to {name} limit of {limit}"));
             }
-            Some(limit) if amount > limit => {
+            Some((amount, limit)) if amount > limit => {
                 request.invalid(&format!("must be less than or equal to {name} limit of {limit}"));
             }
             Some(_) => {}
