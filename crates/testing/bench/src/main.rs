@@ -12,6 +12,7 @@ mod meter;
 mod nodes;
 mod pods;
 mod progress;
+mod response;
 mod rows;
 mod scale;
 mod server;
