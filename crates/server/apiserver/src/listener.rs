@@ -1,5 +1,7 @@
 //! Accepts connections on the TLS port, and hands their requests to the router within the limits.
 
+mod self_wake;
+
 use std::convert::Infallible;
 use std::pin::pin;
 use std::sync::Arc;
@@ -16,6 +18,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use tower::BoxError;
 
+use self::self_wake::absorb_self_wakes;
 use crate::context::Origin;
 use crate::limits::{
     ActiveRequest, ConnectionActivity, Limits, ReadProgress, ResponseBody, StreamExecutor, limit_body,
@@ -88,11 +91,15 @@ async fn serve_connection(stream: TcpStream, tls: Tls, router: Router, limits: A
     };
     let mut connection = pin!(http.serve_connection_with_upgrades(TokioIo::new(stream), service));
     for idle_period in [idle_timeout, SHUTDOWN_GRACE_PERIOD.min(idle_timeout)] {
-        tokio::select! {
-            biased;
-            result = with_read_timeout(idle_timeout, &progress, connection.as_mut()) => return result.ok_or("the client did not read its reply")?,
-            () = activity.wait_until_idle(idle_period) => connection.as_mut().graceful_shutdown(),
+        {
+            let serving = pin!(absorb_self_wakes(connection.as_mut()));
+            tokio::select! {
+                biased;
+                result = with_read_timeout(idle_timeout, &progress, serving) => return result.ok_or("the client did not read its reply")?,
+                () = activity.wait_until_idle(idle_period) => {}
+            }
         }
+        connection.as_mut().graceful_shutdown();
     }
     Ok(())
 }

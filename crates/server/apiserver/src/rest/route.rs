@@ -73,15 +73,19 @@ impl Route {
 
     pub(super) fn parse(path: &str) -> Self {
         // A doubled slash is kept as an empty segment, which names nothing, as in Kubernetes.
-        let decoded = path
-            .trim_end_matches('/')
-            .split('/')
-            .skip(1)
-            .map(|segment| percent_decode_str(segment).decode_utf8_lossy());
-        let segments: Vec<Cow<str>> = decoded.collect();
-        let borrowed: Vec<&str> = segments.iter().map(AsRef::as_ref).collect();
-        resource_route(&borrowed)
-            .map_or_else(|| Self::Other(segments.into_iter().map(Into::into).collect()), Self::Resource)
+        let mut raw = Vec::with_capacity(8);
+        raw.extend(path.trim_end_matches('/').split('/').skip(1));
+        if !path.contains('%') {
+            return Self::from_segments(&raw);
+        }
+        let decoded: Vec<Cow<str>> =
+            raw.iter().map(|segment| percent_decode_str(segment).decode_utf8_lossy()).collect();
+        Self::from_segments(&Vec::from_iter(decoded.iter().map(AsRef::as_ref)))
+    }
+
+    fn from_segments(segments: &[&str]) -> Self {
+        let other = || Self::Other(segments.iter().map(|segment| (*segment).to_owned()).collect());
+        resource_route(segments).map_or_else(other, Self::Resource)
     }
 }
 
