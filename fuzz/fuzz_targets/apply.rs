@@ -28,6 +28,14 @@ fn update_and_apply(schema: &Schema, live: Option<&Value>, config: &Value) -> Op
     normalised(schema, applied)
 }
 
+fn has_empty_value(value: &Value) -> bool {
+    match value {
+        Value::Object(entries) => entries.is_empty() || entries.values().any(has_empty_value),
+        Value::Array(items) => items.is_empty() || items.iter().any(has_empty_value),
+        _ => false,
+    }
+}
+
 fn apply_and_check(schema: &Schema, live: Option<&Value>, config: &Value, name: &str, second: i64) -> Value {
     let attempt = |live, second, force| {
         let manager = manager(name, second);
@@ -42,7 +50,12 @@ fn apply_and_check(schema: &Schema, live: Option<&Value>, config: &Value, name: 
     assert!(has_valid_managed_fields(&forced), "{forced}");
     let stored = normalised(schema, forced).expect("the types are right");
     let again = attempt(Some(&stored), second, true).ok().and_then(|again| normalised(schema, again));
-    assert_eq!(again.as_ref(), Some(&stored), "repeating {config} on {live:?}");
+    let again = again.expect("an apply can be repeated");
+    // As in Kubernetes, an empty value can be pruned with its former children, or not be stored. The next apply then
+    // adds it again, and takes it from its other owners.
+    if !has_empty_value(config) {
+        assert_eq!(again, stored, "repeating {config} on {live:?}");
+    }
     stored
 }
 
