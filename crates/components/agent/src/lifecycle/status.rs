@@ -59,8 +59,11 @@ fn container_status(
     is_finished: bool,
     is_uninitialized: bool,
 ) -> ContainerStatus {
-    let terminated_state = |terminated| ContainerState { terminated, ..ContainerState::default() };
-    let waiting = |waiting| ContainerState { waiting: Some(waiting), ..ContainerState::default() };
+    let terminated_state = |terminated: Option<Terminated>| ContainerState {
+        terminated: terminated.map(Box::new),
+        ..ContainerState::default()
+    };
+    let waiting = |waiting| ContainerState { waiting: Some(Box::new(waiting)), ..ContainerState::default() };
     if let Some(stored) = state.lost_ephemeral_status(container) {
         return stored.clone();
     }

@@ -81,10 +81,10 @@ impl ContainerInstance {
     /// never started.
     pub fn from_status(status: &ContainerStatus) -> Option<Self> {
         let state = &status.state;
-        let last_terminated = status.last_state.terminated.as_ref();
+        let last_terminated = status.last_state.terminated.as_deref();
         let (terminated_now, previous) = match &state.waiting {
             Some(_) => (Some(last_terminated?), None),
-            None => (state.terminated.as_ref(), last_terminated),
+            None => (state.terminated.as_deref(), last_terminated),
         };
         let started_at =
             terminated_now.map_or_else(|| state.running.as_ref()?.started_at, |terminated| terminated.started_at)?;

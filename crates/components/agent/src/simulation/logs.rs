@@ -24,7 +24,7 @@ type Line = (Time, String);
 /// it.
 fn start_and_end<'a>(pod: &'a Pod, instance_id: &str) -> Option<(Time, Option<&'a Terminated>)> {
     pod.status.all_container_statuses().find_map(|status| {
-        let mut ends = [&status.state, &status.last_state].into_iter().filter_map(|state| state.terminated.as_ref());
+        let mut ends = [&status.state, &status.last_state].into_iter().filter_map(|state| state.terminated.as_deref());
         match ends.find(|end| end.container_id == instance_id) {
             Some(end) => Some((end.started_at?, Some(end))),
             None => {

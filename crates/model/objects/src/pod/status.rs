@@ -128,13 +128,13 @@ impl ContainerStatus {
     }
 }
 
-/// The state of a container. At most one field is set.
+/// The state of a container. At most one field is set. Most containers are running, so the other two are boxed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ContainerState {
-    pub waiting: Option<Waiting>,
+    pub waiting: Option<Box<Waiting>>,
     pub running: Option<Running>,
-    pub terminated: Option<Terminated>,
+    pub terminated: Option<Box<Terminated>>,
 }
 
 /// The details of a container that is waiting to start.
