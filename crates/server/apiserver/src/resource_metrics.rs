@@ -33,7 +33,7 @@ pub(crate) fn is_api(group: &str, version: &str) -> bool {
 }
 
 fn is_registered_by_agent(node: &Record) -> bool {
-    str::from_utf8(&node.body).is_ok_and(|json| json.contains(REGISTERED_BY_AGENT))
+    str::from_utf8(&node.body.bytes()).is_ok_and(|json| json.contains(REGISTERED_BY_AGENT))
 }
 
 /// Whether an agent has registered any Node. A cluster without one is like Kubernetes without a metrics server.

@@ -54,7 +54,7 @@ pub(crate) fn take(registry: &Registry) -> Result<Vec<u8>> {
         for record in listing.map_err(Status::internal)?.items {
             if !is_made_by_each_cluster(&served.collection, &record.key, &record.summary.labels) {
                 out.extend_from_slice(std::mem::replace(&mut separator, b",\n"));
-                out.extend_from_slice(&record.body);
+                out.extend_from_slice(&record.body.bytes());
             }
         }
     }

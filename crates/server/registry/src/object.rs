@@ -114,7 +114,7 @@ impl Object {
     pub fn of(value: &Value) -> Self {
         let Content { body, summary } = encode(value);
         let revision = value.meta_text("resourceVersion").parse().unwrap_or_default();
-        Self(Arc::new(Record { key: value.key(), revision, body, summary }))
+        Self(Arc::new(Record { key: value.key(), revision, body: body.into(), summary }))
     }
 
     /// Returns the object's resource version, which is 0 if it has none.
@@ -128,29 +128,35 @@ impl Object {
     }
 
     /// The kind and the apiVersion.
-    pub fn type_names(&self) -> (&str, &str) {
-        let mut quoted = std::str::from_utf8(self.split().0).unwrap_or_default().split('"');
-        (quoted.nth(3).unwrap_or_default(), quoted.nth(3).unwrap_or_default())
+    pub fn type_names(&self) -> (String, String) {
+        let head = self.head();
+        let mut quoted = std::str::from_utf8(&head).unwrap_or_default().split('"');
+        (quoted.nth(3).unwrap_or_default().to_owned(), quoted.nth(3).unwrap_or_default().to_owned())
     }
 
     /// Whether the object has this `apiVersion`.
     pub fn is_in(&self, api_version: &str) -> bool {
-        let quoted = self.split().0.strip_suffix(b"\",").and_then(|head| head.strip_suffix(api_version.as_bytes()));
+        let head = self.head();
+        let quoted = head.strip_suffix(b"\",").and_then(|head| head.strip_suffix(api_version.as_bytes()));
         quoted.is_some_and(|before| before.ends_with(b"\""))
     }
 
-    fn split(&self) -> (&[u8], &[u8]) {
-        split(&self.0.body)
+    /// Returns the bytes before `"metadata":{`, which seldom needs the body to be decompressed.
+    fn head(&self) -> Cow<'_, [u8]> {
+        match split(self.0.body.prefix()).0 {
+            [] => split(&self.0.body.bytes()).0.to_vec().into(),
+            head => head.into(),
+        }
     }
 
     /// Appends the object to `out` as JSON, with its `resourceVersion`.
     pub fn write(&self, form: Form, out: &mut Vec<u8>) {
-        self.write_body(&self.0.body, form, META_V1, out);
+        self.write_body(&self.0.body.bytes(), form, META_V1, out);
     }
 
     /// Like [`Self::write`], but a PartialObjectMetadata gets `meta_version` as its apiVersion.
     pub fn write_with_meta_version(&self, form: Form, meta_version: &str, out: &mut Vec<u8>) {
-        self.write_body(&self.0.body, form, meta_version, out);
+        self.write_body(&self.0.body.bytes(), form, meta_version, out);
     }
 
     fn write_body(&self, body: &[u8], form: Form, meta_version: &str, out: &mut Vec<u8>) {
@@ -187,14 +193,15 @@ impl Object {
     /// Like [`Self::to_bytes`], but without `metadata.managedFields`.
     pub fn to_bytes_without_managers(&self, form: Form) -> Vec<u8> {
         let mut out = Vec::new();
-        self.write_body(&without_managers(&self.0.body), form, META_V1, &mut out);
+        self.write_body(&without_managers(&self.0.body.bytes()), form, META_V1, &mut out);
         out
     }
 
     /// Parses the object, and sets its `resourceVersion`.
     pub fn value(&self) -> Result<Value> {
         // Validating the UTF-8 once for the whole text is faster than validating each string.
-        let text = str::from_utf8(&self.0.body).map_err(|error| self.decode_error(error))?;
+        let body = self.0.body.bytes();
+        let text = str::from_utf8(&body).map_err(|error| self.decode_error(error))?;
         let mut value = Value::from_stored(text).map_err(|error| self.decode_error(error))?;
         value.set_meta("resourceVersion", (self.revision() > Revision(0)).then(|| self.revision().to_string()));
         Ok(value)
@@ -255,7 +262,7 @@ mod tests {
         assert_eq!(sent(Form::Whole), whole);
         assert_eq!(sent(Form::Bare), json!({"data": {"metadata": "}"}, "metadata": metadata}));
         assert_eq!(sent(Form::Partial), json!({"apiVersion": META_V1, "kind": PARTIAL_KIND, "metadata": metadata}));
-        assert_eq!((object.type_names(), object.value().unwrap()), (("ConfigMap", "v1"), whole));
+        assert_eq!((object.type_names(), object.value().unwrap()), (("ConfigMap".into(), "v1".into()), whole));
         assert!(object.is_in("v1") && !object.is_in("1") && !object.is_in("apps/v1"));
     }
 }

@@ -143,14 +143,16 @@ impl Layout {
             return Vec::new();
         }
         let key = |number| self.key(format_args!("pieces/{:020}/{number}", record.revision.0));
-        let chunks = record.body.chunks(CHUNK_BYTES).enumerate();
+        let body = record.body.bytes();
+        let chunks = body.chunks(CHUNK_BYTES).enumerate();
         chunks.map(|(number, chunk)| RequestOp::put(key(number), chunk.into())).collect()
     }
 
     /// Returns the operation that stores an object. Its chunks, if it needs any, must be stored first.
     pub(crate) fn put_object(&self, collection: &str, record: &Record) -> RequestOp {
-        let (chunk_count, inline_body) = match record.body.len() {
-            ..=CHUNK_BYTES => (0, &record.body[..]),
+        let body = record.body.bytes();
+        let (chunk_count, inline_body) = match body.len() {
+            ..=CHUNK_BYTES => (0, &body[..]),
             length => (length.div_ceil(CHUNK_BYTES), &[][..]),
         };
         let value = [format!("{} {chunk_count} ", record.revision.0).as_bytes(), inline_body].concat();

@@ -109,7 +109,7 @@ mod tests {
             };
             let name = if random.u8(..) == 0 { "n".repeat(MAX_NAME_BYTES) } else { random.u16(..).to_string() };
             let key = ObjectKey::new("default", name);
-            let body = large_body.slice(..size);
+            let body = large_body.slice(..size).into();
             let record = Arc::new(Record { key, revision: Revision(revision), body, summary: Default::default() });
             let transition = Transition { before: Some(record.clone()), record, deleted: random.bool() };
             Mutation { collection: format!("kind{}", random.u8(..)).into(), transition }

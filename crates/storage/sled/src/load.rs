@@ -114,7 +114,7 @@ fn decode_batches(receiver: &SharedReceiver, summarise: &SummariseFn<'_>) -> Wor
         for object in batch.into_iter().filter_map(EncodedObject::decode) {
             let DecodedObject { collection, key, revision, body, checksum } = object;
             let summary = summarise(&collection, &body);
-            let record = Arc::new(Record { key, revision, body, summary });
+            let record = Arc::new(Record { key, revision, body: body.into(), summary });
             output.records_by_collection.entry(collection).or_default().push(record);
             output.checksum = output.checksum.wrapping_add(checksum);
         }

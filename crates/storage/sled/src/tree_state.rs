@@ -81,7 +81,7 @@ impl TreeState {
     }
 
     fn add_object(&mut self, entries: &mut Vec<Entry>, collection: &str, record: &Record) {
-        let value = [encode_header(collection, &record.key).as_slice(), &record.body].concat();
+        let value = [encode_header(collection, &record.key).as_slice(), &record.body.bytes()].concat();
         self.checksum = self.checksum.wrapping_add(checksum(record.revision, &[&value]));
         let compressed = compress(&value);
         self.set_compressed_length(record.revision, compressed.len());
@@ -92,7 +92,7 @@ impl TreeState {
 
     fn remove_object(&mut self, entries: &mut Vec<Entry>, collection: &str, record: &Record) {
         let header = encode_header(collection, &record.key);
-        self.checksum = self.checksum.wrapping_sub(checksum(record.revision, &[&header, &record.body]));
+        self.checksum = self.checksum.wrapping_sub(checksum(record.revision, &[&header, &record.body.bytes()]));
         let (tag, chunk_count) = if record.revision <= self.last_uncompressed_revision {
             (UNCOMPRESSED_TAG, (header.len() + record.body.len()).div_ceil(CHUNK_BYTES))
         } else {

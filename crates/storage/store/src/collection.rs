@@ -9,6 +9,8 @@ use std::sync::Arc;
 use coracle_api::{ObjectKey, Revision};
 
 use self::records::{Entry, KeyRange, Records, SortKey};
+use crate::backend::CollectionSnapshot;
+use crate::body::Compressor;
 use crate::error::ReadError;
 use crate::filter::Filter;
 use crate::history::{History, Transition};
@@ -56,14 +58,40 @@ pub(crate) struct Collection {
     pub(crate) records: Records,
     pub(crate) history: History,
     pub(crate) watchers: WatcherSet,
+    /// Compresses the current versions that are older than the history.
+    compressor: Compressor,
 }
 
 impl Collection {
+    /// Returns a collection without history. If its objects would not fit in a history, they are compressed.
+    pub(crate) fn load(stored: CollectionSnapshot, max_history_bytes: usize) -> Self {
+        let mut collection = Self { history: History::starting_at(stored.changed_at), ..Self::default() };
+        let is_large = stored.records.iter().map(|record| record.estimated_bytes()).sum::<usize>() > max_history_bytes;
+        for record in stored.records {
+            let compressed = is_large.then(|| record.compressed(&mut collection.compressor)).flatten();
+            collection.records.replace(None, Some(&compressed.unwrap_or(record)));
+        }
+        collection
+    }
+
     /// Applies a committed change to the records, sends it to the watchers and adds it to the history.
     pub(crate) fn apply(&mut self, transition: Transition, max_history_bytes: usize) {
         self.records.replace(transition.before.as_deref(), transition.after());
         self.watchers.notify(&transition);
-        self.history.push(transition, max_history_bytes);
+        self.history.push(transition);
+        while let Some(dropped) = self.history.pop_excess(max_history_bytes) {
+            self.compress_if_current(&dropped.record);
+        }
+    }
+
+    /// Compresses a version that has outlasted the history. A collection that fits in its history never gets here, so
+    /// reading it costs no more than a copy.
+    fn compress_if_current(&mut self, record: &Record) {
+        if self.records.get(&record.key).is_some_and(|current| current.revision == record.revision)
+            && let Some(compressed) = record.compressed(&mut self.compressor)
+        {
+            self.records.replace(Some(record), Some(&compressed));
+        }
     }
 
     /// Returns what has changed since the collection's change at `seen`.

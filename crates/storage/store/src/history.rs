@@ -5,8 +5,12 @@ use std::sync::Arc;
 
 use coracle_api::Revision;
 
+use crate::body::Compressor;
 use crate::error::ReadError;
 use crate::record::Record;
+
+/// The newest transitions, up to this size, are left uncompressed, because watchers may still be reading them.
+const RECENT_BYTES: usize = 1 << 20;
 
 /// What one revision did to one object.
 #[derive(Clone)]
@@ -46,6 +50,10 @@ impl Transition {
 pub(crate) struct History {
     transitions: VecDeque<Transition>,
     bytes: usize,
+    /// The number and the size of the newest transitions, whose replaced versions have yet to be compressed.
+    recent_count: usize,
+    recent_bytes: usize,
+    compressor: Compressor,
     /// The history holds every change after this revision, and none up to it.
     compacted_revision: Revision,
 }
@@ -61,15 +69,46 @@ impl History {
         self.transitions.back().map_or(self.compacted_revision, |newest| newest.record.revision)
     }
 
-    /// Adds a transition, and drops the oldest ones until the history fits in `max_bytes`.
-    pub(crate) fn push(&mut self, transition: Transition, max_bytes: usize) {
+    /// Adds a transition, and compresses the versions that are no longer recent.
+    pub(crate) fn push(&mut self, transition: Transition) {
         self.bytes += transition.estimated_bytes();
+        self.recent_bytes += transition.estimated_bytes();
+        self.recent_count += 1;
         self.transitions.push_back(transition);
-        while self.bytes > max_bytes
-            && let Some(oldest) = self.transitions.pop_front()
-        {
-            self.bytes -= oldest.estimated_bytes();
-            self.compacted_revision = oldest.record.revision;
+        while self.recent_bytes > RECENT_BYTES {
+            let position = self.transitions.len() - self.recent_count;
+            self.recent_bytes -= self.transitions[position].estimated_bytes();
+            self.recent_count -= 1;
+            self.compress_replaced_version(position);
+        }
+    }
+
+    /// Removes and returns the oldest transition, unless the history fits in `max_bytes`.
+    pub(crate) fn pop_excess(&mut self, max_bytes: usize) -> Option<Transition> {
+        let oldest = self.transitions.pop_front_if(|_| self.bytes > max_bytes)?;
+        self.bytes -= oldest.estimated_bytes();
+        if self.recent_count > self.transitions.len() {
+            self.recent_bytes -= oldest.estimated_bytes();
+            self.recent_count -= 1;
+        }
+        self.compacted_revision = oldest.record.revision;
+        Some(oldest)
+    }
+
+    /// Compresses the version that a transition replaced, in both of the transitions that share it.
+    ///
+    /// The copy is worth making even if it is no smaller. After many deletions the originals lie scattered over memory
+    /// that is otherwise free, and would keep the allocator from returning it to the system.
+    fn compress_replaced_version(&mut self, position: usize) {
+        let transition = &mut self.transitions[position];
+        let Some(before) = &transition.before else { return };
+        let Some(compressed) = before.compressed(&mut self.compressor) else { return };
+        if transition.deleted && transition.record.body == before.body {
+            transition.record = compressed.with_revision(transition.record.revision);
+        }
+        transition.before = Some(compressed.clone());
+        if let Ok(written) = self.transitions.binary_search_by_key(&compressed.revision, |each| each.record.revision) {
+            self.transitions[written].record = compressed;
         }
     }
 

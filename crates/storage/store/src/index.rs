@@ -12,7 +12,6 @@ use crate::collection::Collection;
 use crate::config::Config;
 use crate::dump::RESTORE_MARKER_COLLECTION;
 use crate::error::{CommitError, ReadError};
-use crate::history::History;
 use crate::record::Record;
 use crate::watcher::Watcher;
 
@@ -30,11 +29,10 @@ pub(crate) struct Index {
 
 impl Index {
     pub(crate) fn new(snapshot: Snapshot, config: Config) -> Self {
-        let collections = snapshot.collections.into_iter().map(|stored| {
-            let mut collection = Collection { history: History::starting_at(stored.changed_at), ..Default::default() };
-            stored.records.iter().for_each(|record| collection.records.replace(None, Some(record)));
-            (stored.name, collection)
-        });
+        let collections = snapshot
+            .collections
+            .into_iter()
+            .map(|stored| (stored.name.clone(), Collection::load(stored, config.history_bytes)));
         Self {
             revision: snapshot.revision,
             config,

@@ -16,6 +16,7 @@
 #![doc(hidden)]
 
 mod backend;
+mod body;
 mod collection;
 mod config;
 mod delivery;
@@ -38,6 +39,7 @@ mod write_queue;
 mod writer;
 
 pub use backend::{Backend, CollectionSnapshot, Mutation, Snapshot};
+pub use body::Body;
 pub use collection::{Changes, Listing, Page};
 pub use config::Config;
 pub use dump::Dump;

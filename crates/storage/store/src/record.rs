@@ -6,6 +6,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 use coracle_api::{Labels, ObjectKey, Revision};
 
+use crate::body::{Body, Compressor};
+
 /// The selectable field by which records and watchers are indexed, because every agent watches its node's pods.
 pub(crate) const NODE_NAME_FIELD: &str = "spec.nodeName";
 
@@ -50,7 +52,7 @@ pub struct Record {
     /// The revision that wrote this version. Clients see it as the `resourceVersion`.
     pub revision: Revision,
     /// The serialized object.
-    pub body: Bytes,
+    pub body: Body,
     /// The summary of `body`.
     pub summary: Summary,
 }
@@ -61,12 +63,18 @@ impl Record {
         Arc::new(Self { revision, ..self.clone() })
     }
 
+    /// Returns a copy with a compressed body, or `None` if [`Compressor::compress`] leaves the body as it is.
+    pub(crate) fn compressed(&self, compressor: &mut Compressor) -> Option<Arc<Self>> {
+        let body = compressor.compress(&self.body)?;
+        Some(Arc::new(Self { key: self.key.clone(), revision: self.revision, body, summary: self.summary.clone() }))
+    }
+
     /// Returns the node that the object is bound to, if any.
     pub(crate) fn node_name(&self) -> Option<&str> {
         Some(self.summary.field(NODE_NAME_FIELD)).filter(|node| !node.is_empty())
     }
 
-    /// Estimates how many bytes of memory it costs to keep this record.
+    /// Estimates how many bytes of memory it costs to keep this record uncompressed.
     pub(crate) fn estimated_bytes(&self) -> usize {
         const KEY_AND_SUMMARY_BYTES: usize = 512;
         self.body.len() + KEY_AND_SUMMARY_BYTES

@@ -171,10 +171,10 @@ impl Staging<'_> {
             (Some(_), None, _) => return Err(CommitError::AlreadyExists),
             (None, Some(_), _) | (None, None, Change::Delete) => return Err(CommitError::NotFound),
             (Some(before), Some(expected), _) if before.revision != expected => return Err(CommitError::Conflict),
-            (Some(before), _, Change::Put(content)) if content.body == before.body => return Ok(before.clone()),
+            (Some(before), _, Change::Put(content)) if before.body == content.body => return Ok(before.clone()),
             (Some(before), _, Change::Delete) => (before.with_revision(revision), true),
             (.., Change::Put(Content { body, summary })) => {
-                (Arc::new(Record { key: key.clone(), revision, body, summary }), false)
+                (Arc::new(Record { key: key.clone(), revision, body: body.into(), summary }), false)
             }
         };
         let transition = Transition { before, record: record.clone(), deleted };

@@ -79,7 +79,7 @@ pub(super) fn encode(credentials: &[u8], dump: Dump) -> impl Iterator<Item = Byt
                 object_header.put_u32(text.len() as u32);
                 object_header.put_slice(text.as_bytes());
             }
-            put_frame(&mut chunk, &mut checksum, &[&object_header, &record.body]);
+            put_frame(&mut chunk, &mut checksum, &[&object_header, &record.body.bytes()]);
         }
         (!chunk.is_empty()).then_some(chunk)
     });
@@ -180,7 +180,7 @@ fn parse_object(mut frame: Bytes) -> Option<(String, Record)> {
     };
     let collection = text()?;
     let key = ObjectKey { namespace: text()?, name: text()? };
-    Some((collection, Record { key, revision, body: frame, summary: Summary::default() }))
+    Some((collection, Record { key, revision, body: frame.into(), summary: Summary::default() }))
 }
 
 #[cfg(test)]

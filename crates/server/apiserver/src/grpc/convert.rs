@@ -120,12 +120,15 @@ pub(super) fn object(object: &Object, metadata_only: bool) -> v1::Object {
 }
 
 fn encode_object(object: &Object, metadata_only: bool, write: fn(&Object, Form) -> Vec<u8>) -> v1::Object {
-    let (form, (kind, api_version)) =
-        if metadata_only { (Form::Partial, (PARTIAL_KIND, META_V1)) } else { (Form::Whole, object.type_names()) };
+    let (form, (kind, api_version)) = if metadata_only {
+        (Form::Partial, (PARTIAL_KIND.to_owned(), META_V1.to_owned()))
+    } else {
+        (Form::Whole, object.type_names())
+    };
     let record = &object.0;
     let metadata = v1::Metadata {
-        api_version: api_version.to_owned(),
-        kind: kind.to_owned(),
+        api_version,
+        kind,
         namespace: record.key.namespace.clone(),
         name: record.key.name.clone(),
         uid: record.summary.uid.clone(),

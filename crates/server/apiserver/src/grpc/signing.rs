@@ -29,8 +29,8 @@ impl SigningService {
         self.authorize(user, resource.clone(), &key)?;
         let record = self.0.registry.reader().get(&resource.to_string(), &key);
         let record = record.ok_or_else(|| Status::not_found(&resource, &key.name))?;
-        let request =
-            CertificateSigningRequest::parse(&String::from_utf8_lossy(&record.body)).map_err(Status::internal)?;
+        let request = CertificateSigningRequest::parse(&String::from_utf8_lossy(&record.body.bytes()))
+            .map_err(Status::internal)?;
         if !request.awaits_built_in_signer() {
             return Err(Status::bad_request("the request is not approved and waiting for a built-in signer"));
         }

@@ -39,7 +39,7 @@ struct ManagedFieldsEntry {
 /// Returns the time of an Event's last write. It is read from the object, so that a restart does not extend the Event's
 /// life.
 fn last_write(record: &Record) -> Time {
-    let Event { metadata } = serde_json::from_slice(&record.body).unwrap_or_default();
+    let Event { metadata } = serde_json::from_slice(&record.body.bytes()).unwrap_or_default();
     metadata.managed_fields.iter().filter_map(|entry| entry.time).fold(metadata.creation_timestamp, Time::max)
 }
 

@@ -56,7 +56,7 @@ struct Addresses {
 
 impl Addresses {
     fn observe_service(&mut self, record: &Record, exists: bool) {
-        let service: Value = serde_json::from_slice(&record.body).unwrap_or_default();
+        let service: Value = serde_json::from_slice(&record.body.bytes()).unwrap_or_default();
         let ips: Vec<_> = service.texts("spec.clusterIPs").filter_map(parse_ip).filter(|_| exists).collect();
         for ip in self.by_service.remove(&record.key).unwrap_or_default() {
             if !ips.contains(&ip) && self.owners.get(&ip) == Some(&record.key) {

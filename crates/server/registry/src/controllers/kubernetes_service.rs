@@ -73,7 +73,7 @@ async fn ensure_service_cidr(registry: &Registry) -> Result<()> {
     let ranges: Vec<String> =
         registry.config().service_cluster_ip_range.iter().map(|range| range.to_string()).collect();
     if let Some(record) = registry.reader().get(&collection, &key) {
-        let stored: Value = serde_json::from_slice(&record.body).map_err(Status::internal)?;
+        let stored: Value = serde_json::from_slice(&record.body.bytes()).map_err(Status::internal)?;
         if stored.texts("spec.cidrs").eq(ranges.iter().map(String::as_str)) {
             return Ok(());
         }
@@ -143,7 +143,7 @@ async fn publish(registry: &Registry, resource: ResourceId, object: Value) -> Re
     let Some(record) = registry.reader().get(&collection, &object.key()) else {
         return create(registry, resource, object).await;
     };
-    let stored: Value = serde_json::from_slice(&record.body).map_err(Status::internal)?;
+    let stored: Value = serde_json::from_slice(&record.body.bytes()).map_err(Status::internal)?;
     // A slice cannot change its family.
     if stored["addressType"] != object["addressType"] {
         let deleted = registry.storage().delete_record(collection.into(), object.key(), record.revision).await;

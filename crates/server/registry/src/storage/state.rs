@@ -33,7 +33,10 @@ pub fn read<T: State>(reader: &Reader) -> anyhow::Result<Option<T>> {
         Ok(serde_json::from_value(contents)?)
     };
     let record = reader.get(COLLECTION, &ObjectKey::cluster(T::NAME));
-    record.map(|record| parse(&record.body)).transpose().with_context(|| format!("cannot read the stored {}", T::NAME))
+    record
+        .map(|record| parse(&record.body.bytes()))
+        .transpose()
+        .with_context(|| format!("cannot read the stored {}", T::NAME))
 }
 
 /// Stores the value that `contents` returns. It is called again after a conflict.

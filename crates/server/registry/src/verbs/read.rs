@@ -129,7 +129,7 @@ pub(crate) fn filter(selection: &Selection, request: &Request) -> Result<Filter>
     }
     let needs_parsing = !computed.0.is_empty();
     let extra = move |record: &Record| {
-        let fields = strategy.fields(&serde_json::from_slice(&record.body).unwrap_or_default());
+        let fields = strategy.fields(&serde_json::from_slice(&record.body.bytes()).unwrap_or_default());
         computed.matches(|name| fields.iter().find(|(label, _)| label == name).map_or("", |(_, value)| value))
     };
     let namespace = Some(request.key.namespace.clone()).filter(|namespace| !namespace.is_empty());

@@ -36,7 +36,7 @@ async fn a_refused_writer_sees_the_write_that_caused_the_refusal() {
     let increment = async || {
         loop {
             let seen = store.get(PODS, &key("counter")).unwrap();
-            let count: u32 = str::from_utf8(&seen.body).unwrap().parse().unwrap();
+            let count: u32 = str::from_utf8(&seen.body.bytes()).unwrap().parse().unwrap();
             if store.commit(pod("counter", Some(seen.revision), put((count + 1).to_string()))).await.is_ok() {
                 break;
             }

@@ -41,7 +41,7 @@ fn assert_holds_a_prefix(store: &Store, acknowledged: u64) {
     let newest = store.revision().0;
     assert!(newest >= acknowledged, "{acknowledged} was acknowledged, and the store is at {newest}");
     for revision in (2..=newest).rev().take(OBJECTS as usize) {
-        let found = store.get(PODS, &key(&name(revision))).map(|record| (record.revision.0, record.body.clone()));
+        let found = store.get(PODS, &key(&name(revision))).map(|record| (record.revision.0, record.body.to_bytes()));
         assert!(found == body(revision).map(|body| (revision, body.into())), "revision {revision} of {newest}");
     }
 }

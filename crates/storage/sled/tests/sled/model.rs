@@ -94,7 +94,7 @@ impl Simulation {
                 Ok(Arc::new(Record { revision, ..(*before).clone() }))
             }
             (_, Change::Put(content)) => {
-                let body = content.body.clone();
+                let body = content.body.clone().into();
                 let summary = content.summary.clone();
                 let record = Arc::new(Record { key: key.clone(), revision, body, summary });
                 state.insert(id, record.clone());

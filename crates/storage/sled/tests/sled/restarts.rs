@@ -80,7 +80,7 @@ async fn opens_and_takes_writes(sample: &str) {
     let dir = folder_of(&files(&Path::new(env!("CARGO_MANIFEST_DIR")).join(sample)));
     let store = open(dir.path());
     let found = |store: &Store, collection, key| {
-        store.get(collection, &key).map(|record| (record.revision.0, record.body.to_vec()))
+        store.get(collection, &key).map(|record| (record.revision.0, record.body.bytes().to_vec()))
     };
 
     assert_eq!(store.revision(), Revision(7));

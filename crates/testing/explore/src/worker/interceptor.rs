@@ -186,7 +186,7 @@ impl RequestInterceptor for ControllerRequest {
 
 impl ControllerRequest {
     fn stored(&self, served: &ResourceInfo, key: &ObjectKey) -> Option<serde_json::Value> {
-        Some(read_object(&self.shared.reader.get()?.get(&served.collection, key)?.body))
+        Some(read_object(&self.shared.reader.get()?.get(&served.collection, key)?.body.bytes()))
     }
 
     /// The request's object is known, and nothing has been done yet.

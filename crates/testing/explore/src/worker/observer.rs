@@ -79,7 +79,7 @@ impl Observer {
                 if self.entries.get(&key).is_some_and(|entry| entry.revision == record.revision) {
                     continue;
                 }
-                let object = read_object(&record.body);
+                let object = read_object(&record.body.bytes());
                 let observed = Observed::new(&kind, &object, now);
                 if has_leader_annotation(&object) {
                     continue;

@@ -20,7 +20,7 @@ const WORKLOADS: [(&str, &str); 5] = [
 ];
 
 fn objects(reader: &Reader, collection: &str) -> impl Iterator<Item = Value> + use<> {
-    reader.all(collection, None).into_iter().map(|record| read_object(&record.body))
+    reader.all(collection, None).into_iter().map(|record| read_object(&record.body.bytes()))
 }
 
 fn items(list: &Value) -> impl Iterator<Item = &Value> {

@@ -18,14 +18,14 @@ const MAX_SHARED_OBJECTS: usize = 512;
 static SHARED: LazyLock<RwLock<HashMap<Bytes, Arc<RbacObject>>>> = LazyLock::new(RwLock::default);
 
 pub(super) fn parse(record: &Record) -> Arc<RbacObject> {
-    if let Some(shared) = SHARED.read().get(&record.body) {
+    if let Some(shared) = SHARED.read().get(&*record.body.bytes()) {
         return shared.clone();
     }
-    let parsed: Arc<RbacObject> = Arc::new(serde_json::from_slice(&record.body).unwrap_or_default());
+    let parsed: Arc<RbacObject> = Arc::new(serde_json::from_slice(&record.body.bytes()).unwrap_or_default());
     if record.summary.labels.contains_key(DEFAULT_RBAC_LABEL) {
         let mut shared = SHARED.write();
         if shared.len() < MAX_SHARED_OBJECTS {
-            shared.insert(record.body.clone(), parsed.clone());
+            shared.insert(record.body.to_bytes(), parsed.clone());
         }
     }
     parsed

@@ -128,7 +128,7 @@ async fn apply_defaults(storage: &Storage, collection: &str, kind: &Kind, record
 /// Returns the object with its defaults, or `None` if it has them all.
 fn with_defaults(kind: &Kind, record: &Record) -> Result<Option<Content>> {
     // Defaulting skips the parts of an object that are marked as stored, and this parse marks none.
-    let stored: Value = serde_json::from_slice(&record.body).map_err(Status::internal)?;
+    let stored: Value = serde_json::from_slice(&record.body.bytes()).map_err(Status::internal)?;
     let mut value = stored.clone();
     kind.strategy.default(&kind.schema, &mut value);
     Ok((value != stored).then(|| {

@@ -89,7 +89,8 @@ impl AllocatedSet {
         if changes.is_reset {
             self.stored.clear();
         }
-        let addresses_of = |record: &Arc<Record>| addresses(&serde_json::from_slice(&record.body).unwrap_or_default());
+        let addresses_of =
+            |record: &Arc<Record>| addresses(&serde_json::from_slice(&record.body.bytes()).unwrap_or_default());
         for transition in changes.transitions {
             for address in transition.before.iter().flat_map(addresses_of) {
                 if let Entry::Occupied(mut count) = self.stored.entry(address) {
@@ -164,7 +165,7 @@ impl Allocator {
     fn ready_ranges(&self) -> Arc<Vec<IpNet>> {
         let collection = ServiceCIDR::RESOURCE.to_string();
         self.ready_ranges.get(&self.reader, &[&collection], || {
-            let parse = |record: &Arc<Record>| ServiceCIDR::parse(str::from_utf8(&record.body).ok()?).ok();
+            let parse = |record: &Arc<Record>| ServiceCIDR::parse(str::from_utf8(&record.body.bytes()).ok()?).ok();
             let mut all: Vec<_> = self.reader.all(&collection, None).iter().filter_map(parse).collect();
             all.sort_by_key(|each| each.metadata.name != ServiceCIDR::DEFAULT);
             all.into_iter().filter(ServiceCIDR::is_ready).flat_map(|each| each.spec.cidrs).collect()
