@@ -8,6 +8,7 @@ mod backoff;
 mod indexes;
 mod orphan_pods;
 mod plan;
+mod pod_index;
 mod policy;
 #[cfg(test)]
 mod tests;
@@ -26,6 +27,7 @@ use parking_lot::Mutex;
 
 use self::accounting::Accounting;
 use self::backoff::FailureStreak;
+use self::pod_index::PodIndex;
 use self::tracking::remove_finalizers;
 pub(crate) use self::view::{COMPLETE, Job};
 use self::view::{SUSPENDED, Status};
@@ -34,12 +36,14 @@ use crate::workload::ControllerBase;
 
 struct Controller {
     base: ControllerBase<Job, Pod>,
+    pods: PodIndex,
     /// The recent failures of each Job, by its uid. They are not stored, so a restart ends every back-off early.
     streaks: Arc<Mutex<HashMap<String, FailureStreak>>>,
 }
 
 pub(crate) async fn run(setup: &Setup) {
-    let controller = Controller { base: ControllerBase::new(&setup.context), streaks: Arc::default() };
+    let base = ControllerBase::new(&setup.context);
+    let controller = Controller { pods: PodIndex::new(&base.children), base, streaks: Arc::default() };
     let streaks = controller.streaks.clone();
     let _deletions = controller.base.owners.on_change(move |before, after| {
         if let (Some(job), None) = (before, after) {
@@ -57,9 +61,10 @@ impl Controller {
             return Ok(Requeue::OnChange);
         }
         if job.outcome().is_some() {
-            return remove_finalizers(&base.children, &base.children_of(&job)).await.map(|()| Requeue::OnChange);
+            return remove_finalizers(&base.children, &self.pods.of(&job)).await.map(|()| Requeue::OnChange);
         }
-        let mut pods = base.claim(&job).await?;
+        let mut pods = base.children.claim_among(&*job, self.pods.of(&job), &|_| Some(true)).await?;
+        base.queue.pace(&job.metadata.key(), pods.iter().filter(|pod| pod.is_active()).count());
         let mut accounting = Accounting::new(&job, &pods, now);
         let streak = self.streaks.lock().get(&job.metadata.uid).copied().unwrap_or_default();
         let mut scaled = Ok(());
@@ -74,7 +79,7 @@ impl Controller {
                 .await
                 .and(base.pod_control(&job).create_pods(&plan.create).await);
             retry = plan.retry;
-            pods = base.children_of(&job);
+            pods = self.pods.of(&job);
             accounting = Accounting::new(&job, &pods, now);
         }
 
