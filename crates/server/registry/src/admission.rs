@@ -71,10 +71,10 @@ const PLUGINS: &[(&str, DefaultState, Constructor)] = &[
     ("PodNodeSelector", Off, |_| Box::new(node_selector::PodNodeSelector)),
     ("Priority", On, |_| Box::new(priority::Priority::default())),
     ("DefaultTolerationSeconds", On, |inputs| {
-        Box::new(tolerations::DefaultTolerationSeconds {
-            not_ready_seconds: inputs.config.default_not_ready_toleration_seconds,
-            unreachable_seconds: inputs.config.default_unreachable_toleration_seconds,
-        })
+        Box::new(tolerations::DefaultTolerationSeconds::new(
+            inputs.config.default_not_ready_toleration_seconds,
+            inputs.config.default_unreachable_toleration_seconds,
+        ))
     }),
     ("PodTolerationRestriction", Off, |_| Box::new(toleration_restriction::PodTolerationRestriction)),
     ("ExtendedResourceToleration", Off, |_| Box::new(extended_resources::ExtendedResourceToleration)),

@@ -1,6 +1,8 @@
 //! The ServiceAccount plugin. It checks that a new pod's service account exists, and adds the account's token volume
 //! and image pull secrets to the pod.
 
+use std::sync::LazyLock;
+
 use coracle_api::{ObjectKey, Result};
 use coracle_json::{Value, json};
 
@@ -12,6 +14,17 @@ use crate::resources::PODS;
 
 const VOLUME_PREFIX: &str = "kube-api-access-";
 const MOUNT_PATH: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
+
+/// The source of the token volume, which all pods share. It is in its stored form, so later steps do not normalise it.
+static PROJECTION: LazyLock<Value> = LazyLock::new(|| {
+    let namespace = json!({"path": "namespace", "fieldRef": {"apiVersion": "v1", "fieldPath": "metadata.namespace"}});
+    let sources = json!([
+        {"serviceAccountToken": {"expirationSeconds": 3607, "path": "token"}},
+        {"configMap": {"name": "kube-root-ca.crt", "items": [{"key": "ca.crt", "path": "ca.crt"}]}},
+        {"downwardAPI": {"items": [namespace]}},
+    ]);
+    Value::from_stored(&json!({"sources": sources, "defaultMode": 420}).to_string()).unwrap_or_default()
+});
 
 pub(super) struct ServiceAccount;
 
@@ -54,13 +67,18 @@ fn mount_token(pod: &mut Value) {
         }
     }
     if is_mounted && existing.is_none() {
-        let namespace =
-            json!({"path": "namespace", "fieldRef": {"apiVersion": "v1", "fieldPath": "metadata.namespace"}});
-        let sources = json!([
-            {"serviceAccountToken": {"expirationSeconds": 3607, "path": "token"}},
-            {"configMap": {"name": "kube-root-ca.crt", "items": [{"key": "ca.crt", "path": "ca.crt"}]}},
-            {"downwardAPI": {"items": [namespace]}},
-        ]);
-        push(&mut pod["spec"]["volumes"], json!({"name": name, "projected": {"sources": sources, "defaultMode": 420}}));
+        push(&mut pod["spec"]["volumes"], json!({"name": name, "projected": *PROJECTION}));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_shared_projection_is_in_normal_form() {
+        let schema = coracle_schema::builtin::find("api.core.v1.ProjectedVolumeSource").unwrap();
+        let projection: Value = PROJECTION.to_string().parse().unwrap();
+        assert!(projection.is_object() && coracle_schema::is_normal(schema, &projection));
     }
 }

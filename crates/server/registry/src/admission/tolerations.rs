@@ -10,8 +10,20 @@ use crate::object::push;
 use crate::resources::PODS;
 
 pub(super) struct DefaultTolerationSeconds {
-    pub(super) not_ready_seconds: u32,
-    pub(super) unreachable_seconds: u32,
+    /// All pods share these. They are in their stored form, so later steps do not normalise them.
+    tolerations: [Value; 2],
+}
+
+impl DefaultTolerationSeconds {
+    pub(super) fn new(not_ready_seconds: u32, unreachable_seconds: u32) -> Self {
+        let toleration = |key: &str, seconds: u32| {
+            let value = json!({"key": key, "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": seconds});
+            Value::from_stored(&value.to_string()).unwrap_or(value)
+        };
+        let not_ready = toleration("node.kubernetes.io/not-ready", not_ready_seconds);
+        let unreachable = toleration("node.kubernetes.io/unreachable", unreachable_seconds);
+        Self { tolerations: [not_ready, unreachable] }
+    }
 }
 
 impl Plugin for DefaultTolerationSeconds {
@@ -19,18 +31,14 @@ impl Plugin for DefaultTolerationSeconds {
         if !attributes.is_for_resource(&PODS) {
             return Ok(());
         }
-        for (key, seconds) in [
-            ("node.kubernetes.io/not-ready", self.not_ready_seconds),
-            ("node.kubernetes.io/unreachable", self.unreachable_seconds),
-        ] {
+        for toleration in &self.tolerations {
+            let key = &toleration["key"];
             let covers = |each: &Value| {
-                (each["key"].is_null() || each["key"] == key)
+                (each["key"].is_null() || each["key"] == *key)
                     && (each["effect"].is_null() || each["effect"] == "NoExecute")
             };
             if !pod["spec"]["tolerations"].items().iter().any(covers) {
-                let toleration =
-                    json!({"key": key, "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": seconds});
-                push(&mut pod["spec"]["tolerations"], toleration);
+                push(&mut pod["spec"]["tolerations"], toleration.clone());
             }
         }
         Ok(())

@@ -219,6 +219,9 @@ impl fmt::Display for Violation {
 /// Runs the checks of a level and a minor version on a pod, and returns those that fail. A version that is later than
 /// the profile's counts as the profile's.
 pub(super) fn evaluate(level: Level, minor: u32, profile: Profile, pod: &Value) -> Vec<Violation> {
+    if level == Level::Privileged {
+        return Vec::new();
+    }
     let minor = minor.min(profile.version().minor());
     let violation = |&(.., (reason, requirement, tests)): &(Scope, Versions, Check)| {
         let locations: Vec<_> = tests.iter().flat_map(|predicate| predicate.locations(pod, minor)).collect();
