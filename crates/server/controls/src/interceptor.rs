@@ -18,7 +18,7 @@ use crate::controls::Controls;
 use crate::fault::{FaultTarget, Stage};
 use crate::injector::InjectedFault;
 use crate::journal::Entry;
-use crate::recent_writes::{RecentWrite, is_heartbeat};
+use crate::recent_writes::{KeptWrite, is_heartbeat};
 use crate::watch::{self, WatchSource};
 
 /// The journal keeps this much of an error's message.
@@ -42,7 +42,7 @@ struct TrackedRequest {
     controls: Arc<Controls>,
     client: Arc<Client>,
     /// The verb and the target. They stay unset for a request that is not about a resource, such as discovery.
-    attributes: OnceLock<(Verb, Target)>,
+    attributes: OnceLock<(Verb, Arc<Target>)>,
     /// The collection that stores the resource. It is set once the request is authorized.
     collection: OnceLock<Arc<str>>,
     progress: Mutex<Progress>,
@@ -75,7 +75,7 @@ impl RequestInterceptor for TrackedRequest {
             if self.client.kind == ClientKind::External {
                 progress.in_flight = self.controls.activity.begin(target);
             }
-            (verb, target.clone())
+            (verb, Arc::new(target.clone()))
         });
         if self.client.kind == ClientKind::External {
             self.controls.journal.lock().record_permission(&self.client, verb, target);
@@ -115,15 +115,12 @@ impl RequestInterceptor for TrackedRequest {
         if is_heartbeat(target, by_component) {
             return;
         }
-        self.controls.recent_writes.lock().push(RecentWrite {
+        self.controls.recent_writes.lock().push(KeptWrite {
             at: Instant::now(),
-            user: self.client.user.as_str().into(),
-            program: self.client.program.as_str().into(),
-            by_component,
-            verb: verb.name(),
-            resource: target.resource.clone(),
-            subresource: target.subresource.clone(),
-            key: key.clone(),
+            client: self.client.clone(),
+            verb: *verb,
+            target: target.clone(),
+            name: key.name.as_str().into(),
         });
     }
 

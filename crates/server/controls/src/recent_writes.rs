@@ -1,10 +1,14 @@
 //! Keeps the last writes that changed an object, so that a cluster that does not settle can say who keeps writing.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::Instant;
 
 use coracle_api::{ObjectKey, ResourceId};
-use coracle_registry::attributes::Target;
+use coracle_json::Text;
+use coracle_registry::attributes::{Target, Verb};
+
+use crate::client::{Client, ClientKind};
 
 /// How many writes are kept of components, and how many of all other clients.
 const MAX_WRITES: usize = 256;
@@ -30,6 +34,31 @@ pub struct RecentWrite {
     pub key: ObjectKey,
 }
 
+/// A [`RecentWrite`] as it is kept. It shares its strings with the request, so that keeping it seldom allocates.
+pub(crate) struct KeptWrite {
+    pub(crate) at: Instant,
+    pub(crate) client: Arc<Client>,
+    pub(crate) verb: Verb,
+    pub(crate) target: Arc<Target>,
+    /// The target of a create has no name.
+    pub(crate) name: Text,
+}
+
+impl From<&KeptWrite> for RecentWrite {
+    fn from(KeptWrite { at, client, verb, target, name }: &KeptWrite) -> Self {
+        Self {
+            at: *at,
+            user: client.user.to_string(),
+            program: client.program.to_string(),
+            by_component: client.kind == ClientKind::Component,
+            verb: verb.name(),
+            resource: target.resource.clone(),
+            subresource: target.subresource.clone(),
+            key: ObjectKey::new(&target.key.namespace, name.as_str()),
+        }
+    }
+}
+
 /// Returns whether a write is a Lease's renewal or a built-in agent's status report. Those never stop, so they are not
 /// kept.
 pub(crate) fn is_heartbeat(target: &Target, by_component: bool) -> bool {
@@ -41,17 +70,19 @@ pub(crate) fn is_heartbeat(target: &Target, by_component: bool) -> bool {
 /// The recent writes. Those of components have their own queue, so that they cannot evict other clients' writes.
 #[derive(Default)]
 pub(crate) struct RecentWrites {
-    by_clients: VecDeque<RecentWrite>,
-    by_components: VecDeque<RecentWrite>,
+    by_clients: VecDeque<KeptWrite>,
+    by_components: VecDeque<KeptWrite>,
     /// How many writes there have ever been to objects other than Events.
     pub(crate) change_count: u64,
 }
 
 impl RecentWrites {
-    pub(crate) fn push(&mut self, write: RecentWrite) {
-        let is_event = write.resource.plural == "events" && ["", "events.k8s.io"].contains(&&*write.resource.group);
+    pub(crate) fn push(&mut self, write: KeptWrite) {
+        let resource = &write.target.resource;
+        let is_event = resource.plural == "events" && ["", "events.k8s.io"].contains(&&*resource.group);
         self.change_count += u64::from(!is_event);
-        let queue = if write.by_component { &mut self.by_components } else { &mut self.by_clients };
+        let by_component = write.client.kind == ClientKind::Component;
+        let queue = if by_component { &mut self.by_components } else { &mut self.by_clients };
         if queue.len() == MAX_WRITES {
             queue.pop_front();
         }
@@ -59,7 +90,7 @@ impl RecentWrites {
     }
 
     pub(crate) fn oldest_first(&self) -> Vec<RecentWrite> {
-        let mut all: Vec<_> = self.by_clients.iter().chain(&self.by_components).cloned().collect();
+        let mut all: Vec<_> = self.by_clients.iter().chain(&self.by_components).map(RecentWrite::from).collect();
         all.sort_by_key(|write| write.at);
         all
     }
