@@ -11,6 +11,7 @@ pub(crate) mod pacing;
 mod pipeline;
 mod prepare;
 pub(crate) mod read;
+mod uid;
 pub(crate) mod update;
 pub(crate) mod watch;
 
