@@ -24,8 +24,10 @@ struct CidrSet {
     by_node_uid: HashMap<String, IpNet>,
     /// How many nodes have each subnet. An administrator may give any subnet, of any size, to more than one node.
     use_counts: BTreeMap<IpNet, usize>,
-    /// Every subnet that begins below this offset in the range is taken.
+    /// Every subnet that begins below this offset in the range is taken, or is in `released`.
     search_start: u128,
+    /// The subnets below `search_start` that may be free again.
+    released: BTreeSet<IpNet>,
     /// The nodes that could not be given a subnet, because none was free.
     waiting: BTreeSet<ObjectKey>,
 }
@@ -38,6 +40,7 @@ impl CidrSet {
             by_node_uid: HashMap::new(),
             use_counts: BTreeMap::new(),
             search_start: 0,
+            released: BTreeSet::new(),
             waiting: BTreeSet::new(),
         }
     }
@@ -55,13 +58,25 @@ impl CidrSet {
         if let Some(count) = self.use_counts.remove(&subnet).filter(|count| *count > 1) {
             self.use_counts.insert(subnet, count - 1);
         }
-        self.search_start = 0;
+        match offset_of(self.range, subnet.network()).filter(|_| subnet.prefix_len() == self.prefix_len) {
+            Some(offset) => self.released.extend((offset < self.search_start).then_some(subnet)),
+            None => {
+                self.search_start = 0;
+                self.released.clear();
+            }
+        }
     }
 
     /// Returns the subnet that the node has, or else allocates the lowest free one.
     fn allocate_for(&mut self, uid: &str) -> Option<IpNet> {
         if let Some(subnet) = self.by_node_uid.get(uid) {
             return Some(*subnet);
+        }
+        while let Some(subnet) = self.released.pop_first() {
+            if self.overlapping(subnet).is_none() {
+                self.occupy(uid, subnet);
+                return Some(subnet);
+            }
         }
         loop {
             let subnet = IpNet::new(address_at(self.range, self.search_start)?, self.prefix_len).ok()?;
@@ -158,6 +173,15 @@ mod tests {
             existing.iter().for_each(|subnet| subnets.occupy(subnet, subnet.parse().unwrap()));
             assert_eq!(drain(&mut subnets), free, "{existing:?}");
         }
+    }
+
+    #[test]
+    fn released_subnets_are_reused_lowest_first_without_a_new_search() {
+        let mut subnets = subnets("10.0.0.0/21");
+        ["a", "b", "c", "d", "e"].into_iter().for_each(|uid| _ = subnets.allocate_for(uid));
+        ["d", "a", "e"].into_iter().for_each(|uid| subnets.release(uid));
+        assert_eq!(subnets.search_start, 4 * 256);
+        assert_eq!(drain(&mut subnets), [0, 3, 4, 5, 6, 7]);
     }
 
     #[test]
