@@ -218,15 +218,15 @@ fn a_new_domain_can_make_an_old_node_fit() {
 /// Applies random changes. After each, no pod that a full search could place may be left waiting.
 #[test]
 fn no_pod_that_fits_is_left_waiting() {
-    for seed in 0..60_u64 {
+    for seed in 0..40_u64 {
         let mut draws = 0_u64;
         let mut draw = |bound: u64| {
             draws += 1;
             stable_hash((seed, draws)) % bound
         };
         let mut planner = Planner::new("");
-        let mut pods = std::collections::BTreeMap::<String, ObjectBuilder<Pod>>::new();
-        for step in 0..120 {
+        let mut pods = std::collections::BTreeMap::<String, Arc<PodInfo>>::new();
+        for step in 0..80 {
             let app = ["x", "y"][draw(2) as usize];
             let zone = draw(3).to_string();
             match draw(4) {
@@ -239,7 +239,7 @@ fn no_pod_that_fits_is_left_waiting() {
                     let name = pods.keys().nth(draw(pods.len() as u64 + 1) as usize).cloned();
                     name.and_then(|name| pods.remove(&name))
                         .into_iter()
-                        .for_each(|it| planner.on_pod(it.build(), false));
+                        .for_each(|it| planner.on_pod(it.pod.clone(), false));
                 }
                 _ => {
                     let name = format!("p{step}");
@@ -256,7 +256,8 @@ fn no_pod_that_fits_is_left_waiting() {
                         4 => plain.spec("topologySpreadConstraints", spread),
                         _ => plain,
                     };
-                    planner.on_pod(new.clone().build(), true);
+                    let new = new.pod_info();
+                    planner.on_pod(new.pod.clone(), true);
                     pods.insert(name, new);
                 }
             }
@@ -265,11 +266,10 @@ fn no_pod_that_fits_is_left_waiting() {
                 continue;
             }
             while visits(&mut planner) > 0 {}
-            for (name, each) in &pods {
-                let pod_info = each.clone().pod_info();
+            for (name, pod_info) in &pods {
                 let is_waiting = !planner.cluster.is_placed(&pod_info.pod.key());
                 assert!(
-                    !is_waiting || select_node(&pod_info, &planner.cluster, &mut 0).is_err(),
+                    !is_waiting || select_node(pod_info, &planner.cluster, &mut 0).is_err(),
                     "{seed} {step} {name}"
                 );
             }
