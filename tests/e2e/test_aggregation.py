@@ -16,6 +16,10 @@ from harness.programs import run, try_run
 from harness.raw_client import RawClient
 from harness.waiting import eventually
 
+from tools.launcher import built
+
+NEW_KEY = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=extension"
+
 
 class Handler(http.server.BaseHTTPRequestHandler):
     """Speaks HTTP/1.0, and ends each body by closing the connection."""
@@ -53,8 +57,7 @@ def test_an_extension_server_can_verify_the_front_proxy(
     kubectl = cluster.kubectl
     published = kubectl.get("configmap", "--namespace=kube-system", "extension-apiserver-authentication")["data"]
     pem = tmp_path / "server.pem"
-    new_key = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=extension"
-    run(*new_key.split(), "-keyout", pem, "-out", pem)
+    run(*NEW_KEY.split(), "-keyout", pem, "-out", pem)
     tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cadata=published["requestheader-client-ca-file"])
     tls.verify_mode = ssl.CERT_REQUIRED
     tls.load_cert_chain(pem)
@@ -78,6 +81,54 @@ def test_an_extension_server_can_verify_the_front_proxy(
         eventually("an answer", lambda: (it := client.call("GET", path)).code == 200 and json.loads(it.text))
         == expected
     )
+
+
+def test_an_autoscaler_scales_to_zero_and_back_but_leaves_a_paused_target(
+    new_cluster: Cluster, server: http.server.HTTPServer, tmp_path: Path
+) -> None:
+    metric = {"metricName": "queue", "value": "0"}
+    uids = set()
+
+    class Metrics(Handler):
+        def do_GET(self) -> None:
+            uids.add(self.headers["X-Remote-Uid"])
+            self.send_response(200)
+            self.end_headers()
+            resources = [{"name": "queue", "namespaced": True, "kind": "ExternalMetricValueList", "verbs": ["get"]}]
+            self.wfile.write(json.dumps({"items": [metric], "resources": resources}).encode())
+
+    pem = tmp_path / "server.pem"
+    run(*NEW_KEY.split(), "-keyout", pem, "-out", pem)
+    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    tls.load_cert_chain(pem)
+    server.socket = tls.wrap_socket(server.socket, server_side=True)
+    server.RequestHandlerClass = Metrics
+    serve(server)
+    flags = ("--kubernetes-version=1.36", "--feature-gates=HPAScaleToZero=true,RemoteRequestHeaderUID=false")
+    cluster = new_cluster.up("--nodes=1", *flags, f"--webhook-service=default/metrics=127.0.0.1:{server.server_port}")
+    kubectl = cluster.kubectl
+    client = RawClient(cluster)
+    group = "external.metrics.k8s.io"
+    spec = {"group": group, "version": "v1beta1", "groupPriorityMinimum": 1, "versionPriority": 1}
+    spec |= {"service": {"namespace": "default", "name": "metrics"}, "insecureSkipTLSVerify": True}
+    api_service = {"metadata": {"name": f"v1beta1.{group}"}, "spec": spec}
+    client.json("POST", "/apis/apiregistration.k8s.io/v1/apiservices", api_service)
+    kubectl.wait("condition=Available", f"apiservice/v1beta1.{group}")
+    external = {"metric": {"name": "queue"}, "target": {"type": "AverageValue", "averageValue": "10"}}
+    for name, replicas in [("busy", 1), ("paused", 0)]:
+        kubectl("create", "deployment", name, "--image=app", f"--replicas={replicas}")
+        spec = {"scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": name}}
+        spec |= {"minReplicas": 0, "maxReplicas": 5, "metrics": [{"type": "External", "external": external}]}
+        autoscalers = "/apis/autoscaling/v2/namespaces/default/horizontalpodautoscalers"
+        client.json("POST", autoscalers, {"metadata": {"name": name}, "spec": spec})
+
+    for value, duration, replicas, is_at_zero in [("0", "6m", 0, "True"), ("30", "1m", 3, "False")]:
+        metric["value"] = value
+        run(built("coracle"), "clock", "advance", duration, env=kubectl.env)
+        assert [each["spec"]["replicas"] for each in kubectl.items("deployments")] == [replicas, 0]
+        assert condition(kubectl.get("hpa/busy"), "ScaledToZero")["status"] == is_at_zero
+    client.json("GET", f"/apis/{group}/v1beta1", Impersonate_User="ada", Impersonate_Uid="ada-uid")
+    assert uids == {None}
 
 
 def test_a_service_is_proxied_and_its_links_lead_through_the_proxy(

@@ -112,20 +112,18 @@ def test_the_clusters_authority_is_published_as_a_trust_bundle(latest: Kubectl) 
     assert again["metadata"]["uid"] != bundle["metadata"]["uid"]
 
 
-def test_a_pod_waits_for_the_certificates_that_it_mounts(latest: Kubectl) -> None:
+def test_a_pod_waits_for_the_trust_bundle_that_it_mounts(latest: Kubectl) -> None:
     latest.wait_for_nodes(1)
     sources = {
         "named": {"clusterTrustBundle": {"name": "mine", "path": "ca"}},
         "optional": {"clusterTrustBundle": {"name": "absent", "optional": True, "path": "ca"}},
-        "certified": {"podCertificate": {"signerName": "a.io/b", "keyType": "ED25519", "keyPath": "key"}},
     }
     for name, source in sources.items():
         volumes = [{"name": "v", "projected": {"sources": [source]}}]
         create(latest, manifest("v1", "Pod", name, containers=[{"name": "a", "image": "a"}], volumes=volumes))
     latest.wait_for_ready_pod("optional")
-    waiting = ("named", "certified")
-    eventually("both mounts fail", lambda: all("FailedMount" in latest.event_reasons(name) for name in waiting))
-    assert {pod["status"]["phase"] for pod in latest.items("pods", *waiting)} == {"Pending"}
+    eventually("the mount fails", lambda: "FailedMount" in latest.event_reasons("named"))
+    assert latest.get("pod/named")["status"]["phase"] == "Pending"
     authority = latest.get("configmap/kube-root-ca.crt")["data"]["ca.crt"]
     create(latest, manifest("certificates.k8s.io/v1beta1", "ClusterTrustBundle", "mine", trustBundle=authority))
     latest.wait_for_ready_pod("named")

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from harness.cluster import Cluster
 from harness.grpcurl import CONFIG_MAPS, grpcurl
-from harness.programs import EXAMPLES, run, run_failing
+from harness.programs import EXAMPLES, run, run_failing, try_run
 
 from tools.launcher import ROOT, Argument, built
 
@@ -42,6 +42,52 @@ def test_what_grpc_creates_kubectl_reads(server: Cluster) -> None:
 
     message = run_failing(*create)
     assert "Code: AlreadyExists" in message and '"code": 409' in message
+
+
+def test_constrained_impersonation_covers_only_the_verbs_and_objects_that_it_names(new_cluster: Cluster) -> None:
+    kubectl = new_cluster.up("--api-only", "--memory", "--kubernetes-version=1.36").kubectl
+    verbs = [f"impersonate-on:user-info:{verb}" for verb in ("get", "list", "create")]
+    grants = {
+        "ClusterRole": {
+            "apiGroups": ["authentication.k8s.io"],
+            "resources": ["users"],
+            "verbs": ["impersonate:user-info"],
+        },
+        "Role": {"apiGroups": [""], "resources": ["configmaps"], "verbs": verbs},
+    }
+    kubectl("create", "serviceaccount", "proxy")
+    for kind, rule in grants.items():
+        role = {"apiVersion": "rbac.authorization.k8s.io/v1", "kind": kind, "metadata": {"name": "proxy"}}
+        kubectl("create", "--filename=-", stdin=json.dumps(role | {"rules": [rule]}))
+        kubectl(
+            "create", f"{kind.lower()}binding", "proxy", f"--{kind.lower()}=proxy", "--serviceaccount=default:proxy"
+        )
+    kubectl("create", "clusterrolebinding", "ada", "--clusterrole=cluster-admin", "--user=ada")
+    headers = (
+        "-H",
+        f"authorization: Bearer {kubectl('create', 'token', 'proxy').strip()}",
+        "-H",
+        "impersonate-user: ada",
+    )
+    definitions = (f"-import-path={ROOT / 'proto'}", "-proto=coracle/v1/api.proto")
+
+    def is_allowed(method: str, **request: object) -> bool:
+        body = {"resource": CONFIG_MAPS} | request
+        program, *rest = grpcurl(new_cluster, f"coracle.v1.Api/{method}", request=body, anonymous=True)
+        done = try_run(program, *definitions, *headers, *rest)
+        assert done.returncode == 0 or "cannot impersonate-on:user-info:" in done.stderr, done.stderr
+        return bool(done.returncode == 0)
+
+    for namespace in ("default", "kube-system"):
+        answers = {
+            is_allowed("Create", json=json.dumps({"metadata": {"name": "a", "namespace": namespace}})),
+            is_allowed("Get", namespace=namespace, name="a"),
+            is_allowed("List", selection={"namespace": namespace}),
+        }
+        assert answers == {namespace == "default"}
+    assert not is_allowed("Delete", namespace="default", name="a")
+    assert not is_allowed("Watch", selection={"namespace": "default"})
+    assert not is_allowed("Get", resource={"version": "v1", "plural": "secrets"}, namespace="default", name="a")
 
 
 def test_a_call_without_a_token_is_refused(server: Cluster) -> None:

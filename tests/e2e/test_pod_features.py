@@ -109,6 +109,51 @@ def test_such_a_rule_needs_a_node_that_declares_the_feature(pods: Pods) -> None:
     pods.kubectl("delete", "node", "old")
 
 
+def test_a_variable_cannot_come_from_a_file_that_no_container_can_write(pods: Pods) -> None:
+    selector = {"volumeName": "scratch", "path": "env", "key": "MODE"}
+    reader = pods.container(env=[{"name": "MODE", "valueFrom": {"fileKeyRef": selector}}])
+    writer = pods.container(name="writer", volumeMounts=[{"name": "scratch", "mountPath": "/scratch"}])
+    volumes = [{"name": "scratch", "emptyDir": {}}]
+    pods.create("written", reader, initContainers=[writer], volumes=volumes)
+    pods.create("unwritten", reader, volumes=volumes)
+    pods.kubectl.wait_for_ready_pod("written")
+    assert '"scratch"' in pods.wait_for_state("unwritten", "waiting", "CreateContainerConfigError")["message"]
+
+
+def test_a_running_init_container_is_resized_in_place(pods: Pods) -> None:
+    setup = pods.container(name="setup", resources={"requests": {"cpu": "100m"}})
+    create(pods, "preparing", {"run-for.setup": "forever"}, pods.container(), initContainers=[setup])
+    status = "jsonpath={.status.initContainerStatuses[0]"
+    pods.kubectl.wait(f"{status}.state.running}}", "pod/preparing")
+    patch = {"spec": {"initContainers": [{"name": "setup", "resources": {"requests": {"cpu": "200m"}}}]}}
+    pods.kubectl("patch", "pod", "preparing", "--subresource=resize", f"--patch={json.dumps(patch)}")
+    pods.kubectl.wait(f"{status}.resources.requests.cpu}}=200m", "pod/preparing")
+    [resized] = pods.kubectl.get("pod", "preparing")["status"]["initContainerStatuses"]
+    assert (resized["allocatedResources"], resized["restartCount"]) == ({"cpu": "200m"}, 0)
+    pods.kubectl("delete", "pod", "preparing", "--wait=false")
+
+
+def test_the_default_service_cidr_is_ready(pods: Pods) -> None:
+    assert condition(pods.kubectl.get("servicecidr", "kubernetes"), "Ready")["status"] == "True"
+
+
+def test_a_pod_is_nominated_while_its_volume_is_provisioned(pods: Pods) -> None:
+    storage_class = {"provisioner": "example.com/slow", "volumeBindingMode": "WaitForFirstConsumer"}
+    pods.apply("StorageClass", "slow", apiVersion="storage.k8s.io/v1", **storage_class)
+    shared = {"storageClassName": "slow", "accessModes": ["ReadWriteOnce"]}
+    pods.apply("PersistentVolumeClaim", "slow", spec=shared | {"resources": {"requests": {"storage": "1Gi"}}})
+    pods.create("nominee", volumes=[{"name": "data", "persistentVolumeClaim": {"claimName": "slow"}}])
+    pods.kubectl.wait("jsonpath={.status.nominatedNodeName}", "pod/nominee")
+    waiting = pods.kubectl.get("pod", "nominee")
+    assert "nodeName" not in waiting["spec"]
+    volume = {"capacity": {"storage": "1Gi"}, "hostPath": {"path": "/slow"}}
+    pods.apply(
+        "PersistentVolume", "slow", spec=shared | volume | {"claimRef": {"namespace": "default", "name": "slow"}}
+    )
+    assert pods.kubectl.wait_for_ready_pod("nominee") == waiting["status"]["nominatedNodeName"]
+    assert "nominatedNodeName" not in pods.kubectl.get("pod", "nominee")["status"]
+
+
 def test_a_pod_level_resize_waits_for_room(pods: Pods) -> None:
     pods.create("neighbour", nodeName="node01", resources={"requests": {"cpu": "2"}})
     pods.create("growing", nodeName="node01", resources={"requests": {"cpu": "1"}})
