@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import pytest
+from harness import signer
 from harness.docker import IDLE, Pods, one_node
 from harness.waiting import eventually
 
@@ -12,7 +13,7 @@ VOLUMES = [{"name": "scratch", "emptyDir": {}}]
 
 @pytest.fixture(scope="module")
 def pods(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Pods]:
-    with one_node(tmp_path_factory.mktemp("features"), "--kubernetes-version=1.36") as pods:
+    with one_node(tmp_path_factory.mktemp("features"), "--kubernetes-version=1.36", *signer.FLAGS) as pods:
         yield pods
 
 
@@ -61,3 +62,15 @@ def test_a_restart_of_all_containers_runs_the_init_container_again_and_keeps_the
     eventually("the peer restarts", lambda: pods.status("gang", 1)["restartCount"] == 1)
     pods.kubectl.wait_for_ready_pod("gang")
     assert pods.sh("gang", "cat /scratch/runs").split() == ["run", "run"]
+
+
+def test_a_projected_volume_has_a_trust_bundle_and_the_pods_certificate(pods: Pods) -> None:
+    kubectl = pods.kubectl
+    bundle = {"signerName": "kubernetes.io/kube-apiserver-serving", "labelSelector": {}, "path": "ca"}
+    sources = [{"clusterTrustBundle": bundle}, signer.projection(keyPath="key", certificateChainPath="chain")]
+    container = pods.container(volumeMounts=[{"name": "tls", "mountPath": "/tls"}])
+    pods.create("trusting", container, volumes=[{"name": "tls", "projected": {"sources": sources}}])
+    chain = signer.issue(kubectl, signer.pending_request(kubectl, "trusting"))
+    kubectl.wait_for_ready_pod("trusting")
+    assert pods.sh("trusting", "cat /tls/ca") == kubectl.get("configmap/kube-root-ca.crt")["data"]["ca.crt"].strip()
+    assert pods.sh("trusting", "cd /tls; cat key chain | cmp - bundle; cat chain") == chain.strip()

@@ -12,7 +12,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from harness.programs import EXAMPLES, run, try_run
+from harness.programs import EXAMPLES, installed, run, try_run
 from harness.waiting import eventually
 
 from tools.launcher import built
@@ -110,6 +110,13 @@ def test_a_controller_that_pauses_for_seconds_is_learned_again(explore):
     done = explore(*sample("late"), "--only=restart-at-rest")
     assert "seemed done" in done.stderr
     assert (done.returncode, results(done), done.report["writes"]) == (0, {"passed"}, 3)
+
+
+def test_every_trials_cluster_has_the_chosen_version(explore):
+    check = f"{installed('kubectl')} --kubeconfig=$KUBECONFIG get mutatingadmissionpolicies"
+    controller = f"{check} && exec {shlex.join([sys.executable, str(SAMPLES / 'controller.py')])}"
+    done = explore(*sample(controller=controller), "--kubernetes-version=1.36", "--only=deleted-child")
+    assert (done.returncode, results(done)) == (0, {"passed"})
 
 
 def test_a_fixed_port_does_not_stop_the_trials(explore):
