@@ -34,7 +34,8 @@ struct LimitRange {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct LimitRangeSpec {
-    limits: Vec<LimitRangeItem>,
+    /// An empty list is stored as null.
+    limits: Option<Vec<LimitRangeItem>>,
 }
 
 pub(super) struct LimitRanger(IndexCache<Parsed<LimitRange>>);
@@ -126,7 +127,7 @@ fn limits<'a>(
     ranges: &'a Parsed<LimitRange>,
     attributes: &Attributes,
 ) -> Result<impl Iterator<Item = &'a LimitRangeItem>> {
-    Ok(ranges.in_namespace(attributes.namespace())?.into_iter().flat_map(|range| &range.spec.limits))
+    Ok(ranges.in_namespace(attributes.namespace())?.into_iter().flat_map(|range| range.spec.limits.iter().flatten()))
 }
 
 impl LimitRangeItem {
