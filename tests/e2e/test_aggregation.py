@@ -11,12 +11,13 @@ from pathlib import Path
 
 import pytest
 from harness.cluster import Cluster
+from harness.grpcurl import grpcurl
 from harness.kubectl import Kubectl, condition
 from harness.programs import run, try_run
 from harness.raw_client import RawClient
 from harness.waiting import eventually
 
-from tools.launcher import built
+from tools.launcher import ROOT, built
 
 NEW_KEY = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=extension"
 
@@ -48,6 +49,15 @@ def server() -> Iterator[http.server.HTTPServer]:
 
 def serve(server: http.server.HTTPServer) -> None:
     threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+
+
+def serve_tls(server: http.server.HTTPServer, folder: Path) -> None:
+    pem = folder / "server.pem"
+    run(*NEW_KEY.split(), "-keyout", pem, "-out", pem)
+    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    tls.load_cert_chain(pem)
+    server.socket = tls.wrap_socket(server.socket, server_side=True)
+    serve(server)
 
 
 def test_an_extension_server_can_verify_the_front_proxy(
@@ -97,13 +107,8 @@ def test_an_autoscaler_scales_to_zero_and_back_but_leaves_a_paused_target(
             resources = [{"name": "queue", "namespaced": True, "kind": "ExternalMetricValueList", "verbs": ["get"]}]
             self.wfile.write(json.dumps({"items": [metric], "resources": resources}).encode())
 
-    pem = tmp_path / "server.pem"
-    run(*NEW_KEY.split(), "-keyout", pem, "-out", pem)
-    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    tls.load_cert_chain(pem)
-    server.socket = tls.wrap_socket(server.socket, server_side=True)
     server.RequestHandlerClass = Metrics
-    serve(server)
+    serve_tls(server, tmp_path)
     flags = ("--kubernetes-version=1.36", "--feature-gates=HPAScaleToZero=true,RemoteRequestHeaderUID=false")
     cluster = new_cluster.up("--nodes=1", *flags, f"--webhook-service=default/metrics=127.0.0.1:{server.server_port}")
     kubectl = cluster.kubectl
@@ -129,6 +134,41 @@ def test_an_autoscaler_scales_to_zero_and_back_but_leaves_a_paused_target(
         assert condition(kubectl.get("hpa/busy"), "ScaledToZero")["status"] == is_at_zero
     client.json("GET", f"/apis/{group}/v1beta1", Impersonate_User="ada", Impersonate_Uid="ada-uid")
     assert uids == {None}
+
+
+def test_a_grpc_call_reaches_an_extension_server_under_constrained_impersonation(
+    new_cluster: Cluster, server: http.server.HTTPServer, tmp_path: Path
+) -> None:
+    serve_tls(server, tmp_path)
+    mapping = f"--webhook-service=default/toys=127.0.0.1:{server.server_port}"
+    cluster = new_cluster.up("--api-only", "--memory", "--kubernetes-version=1.36", mapping)
+    kubectl = cluster.kubectl
+    client = RawClient(cluster)
+    spec = {"group": "toys.example.com", "version": "v1", "groupPriorityMinimum": 1, "versionPriority": 1}
+    spec |= {"service": {"namespace": "default", "name": "toys"}, "insecureSkipTLSVerify": True}
+    api_service = {"metadata": {"name": "v1.toys.example.com"}, "spec": spec}
+    client.json("POST", "/apis/apiregistration.k8s.io/v1/apiservices", api_service)
+    kubectl.wait("condition=Available", "apiservice/v1.toys.example.com")
+    rules = [
+        {"apiGroups": ["authentication.k8s.io"], "resources": ["users"], "verbs": ["impersonate:user-info"]},
+        {"apiGroups": ["toys.example.com"], "resources": ["kites"], "verbs": ["impersonate-on:user-info:get"]},
+    ]
+    role = {"metadata": {"name": "proxy"}, "rules": rules}
+    client.json("POST", "/apis/rbac.authorization.k8s.io/v1/clusterroles", role)
+    kubectl("create", "serviceaccount", "proxy")
+    kubectl("create", "clusterrolebinding", "proxy", "--clusterrole=proxy", "--serviceaccount=default:proxy")
+    kubectl("create", "clusterrolebinding", "ada", "--clusterrole=cluster-admin", "--user=ada")
+    token = kubectl("create", "token", "proxy").strip()
+    headers = ("-H", f"authorization: Bearer {token}", "-H", "impersonate-user: ada")
+    definitions = (f"-import-path={ROOT / 'proto'}", "-proto=coracle/v1/api.proto")
+
+    def get(plural: str) -> list[str]:
+        request = {"resource": {"group": "toys.example.com", "version": "v1", "plural": plural}, "name": "red"}
+        program, *rest = grpcurl(cluster, "coracle.v1.Api/Get", request=request, anonymous=True)
+        return [program, *definitions, *headers, *rest]
+
+    assert json.loads(json.loads(run(*get("kites")))["object"]["json"])["user"] == "ada"
+    assert "cannot impersonate-on:user-info:get" in try_run(*get("drums")).stderr
 
 
 def test_a_service_is_proxied_and_its_links_lead_through_the_proxy(
