@@ -4,7 +4,6 @@ mod convert;
 mod deserialize;
 mod literal;
 mod parse;
-mod plain;
 mod serialize;
 
 use std::ops::{Index, IndexMut};
@@ -37,7 +36,7 @@ impl Value {
     /// Parses an object that was read from storage. Every object in the result reports [`Value::is_as_stored`] until it
     /// is changed.
     pub fn from_stored(text: &str) -> serde_json::Result<Self> {
-        plain::parse(text, true).map_or_else(|| parse::from_stored(text), Ok)
+        parse::from_stored(text)
     }
 
     /// Parses a request body. `float` converts each number that is not written as an integer. `on_duplicate` is called
@@ -47,7 +46,7 @@ impl Value {
         float: fn(f64) -> Self,
         mut on_duplicate: impl FnMut(&Path),
     ) -> serde_json::Result<Self> {
-        plain::parse(text, false).map_or_else(|| parse::from_sent(text, float, &mut on_duplicate), Ok)
+        parse::from_sent(text, float, &mut on_duplicate)
     }
 
     /// Builds an object by taking the values out of `fields`. The `json!` macro calls this, and keeping it out of line

@@ -38,8 +38,7 @@ impl Error {
 
 /// Parses a JSON body. As in Kubernetes, invalid UTF-8 and unpaired surrogates become U+FFFD.
 pub fn from_json(body: &[u8]) -> Result<Parsed, Error> {
-    // Valid text is checked much faster by `from_utf8` than by the lossy conversion.
-    let text = str::from_utf8(body).map_or_else(|_| String::from_utf8_lossy(body), Into::into);
+    let text = String::from_utf8_lossy(body);
     parse_json(&text, Value::from).or_else(|_| parse_json(&replace_lone_surrogates(&text), Value::from))
 }
 

@@ -1,34 +1,31 @@
 //! One HTTP/1.1 connection over TLS, on which any status other than 2xx is an error.
-//!
-//! The client shares its machine with the server, so what it spends lowers the server's figures. It therefore writes its
-//! requests itself: hyper's client, with its task and its channels, took half as much CPU time again.
 
-use std::io::Write;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use http::{Method, StatusCode};
+use bytes::Bytes;
+use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HOST, USER_AGENT};
+use http::{HeaderMap, HeaderValue, Method, Request, StatusCode};
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
+use hyper::client::conn::http1::{self, SendRequest};
+use hyper_util::rt::TokioIo;
 use serde::de::DeserializeOwned;
-use tokio::io::{AsyncWriteExt, BufReader};
+use tokio::io::BufReader;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
-use tokio_rustls::client::TlsStream;
 
-use crate::response::ResponseReader;
 use crate::server::Server;
 
 pub(crate) const JSON: &str = "application/json";
 pub(crate) const MERGE_PATCH: &str = "application/merge-patch+json";
-/// Without a buffer of its own, rustls would make a system call for each 4 KiB.
-const READ_BYTES: usize = 64 << 10;
+/// The maximum size of a TLS record.
+const READ_BYTES: usize = 16 << 10;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub(crate) struct Connection {
-    responses: ResponseReader<TlsStream<BufReader<TcpStream>>>,
-    /// The header lines that every request has.
-    headers: String,
-    /// The last request that was sent, or the body of its response. It is kept for its capacity.
-    buffer: Vec<u8>,
+    sender: SendRequest<Full<Bytes>>,
+    headers: HeaderMap,
 }
 
 /// A response with an error status.
@@ -69,72 +66,68 @@ impl Connection {
     async fn handshake(server: &Server) -> Result<Self> {
         let socket = TcpStream::connect(&server.address).await?;
         socket.set_nodelay(true)?;
-        let socket = BufReader::with_capacity(READ_BYTES, socket);
+        // Both buffers have a fixed size. By default rustls makes a system call for each 4 KiB, and hyper keeps
+        // reallocating its buffer.
+        let socket = BufReader::with_capacity(2 * READ_BYTES, socket);
         let stream = TlsConnector::from(server.tls.clone()).connect(server.name.clone(), socket).await?;
-        let mut headers = format!("host: {}\r\naccept: {JSON}\r\nuser-agent: coracle-bench\r\n", server.address);
-        if let Some(authorization) = &server.authorization {
-            headers += &format!("authorization: {}\r\n", authorization.to_str()?);
-        }
-        Ok(Self { responses: ResponseReader::new(stream), headers, buffer: Vec::new() })
+        let (sender, driver) =
+            http1::Builder::new().read_buf_exact_size(Some(READ_BYTES)).handshake(TokioIo::new(stream)).await?;
+        tokio::spawn(driver);
+        let mut headers = HeaderMap::from_iter([
+            (HOST, server.address.parse()?),
+            (ACCEPT, HeaderValue::from_static(JSON)),
+            (USER_AGENT, HeaderValue::from_static("coracle-bench")),
+        ]);
+        headers.extend(server.authorization.clone().map(|value| (AUTHORIZATION, value)));
+        Ok(Self { sender, headers })
     }
 
-    /// Sends a request, and returns as soon as the response's headers have arrived. `body` is a media type and the
-    /// content. The caller must read the response's body to its end before it sends another request.
-    pub(crate) async fn send(&mut self, method: Method, path: &str, body: Option<(&str, String)>) -> Result<()> {
+    /// Sends a request, and returns the body as soon as the headers have arrived. `body` is a media type and the content.
+    pub(crate) async fn send(
+        &mut self,
+        method: Method,
+        path: &str,
+        body: Option<(&'static str, String)>,
+    ) -> Result<Incoming> {
         let response = async {
-            self.buffer.clear();
-            write!(self.buffer, "{method} {path} HTTP/1.1\r\n{}", self.headers)?;
-            match &body {
-                Some((media_type, text)) => {
-                    write!(self.buffer, "content-type: {media_type}\r\ncontent-length: {}\r\n\r\n{text}", text.len())?;
-                }
-                None => self.buffer.extend_from_slice(b"\r\n"),
+            let mut request = Request::builder().method(method.clone()).uri(path).body(Full::default())?;
+            request.headers_mut().clone_from(&self.headers);
+            if let Some((media_type, content)) = body {
+                request.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(media_type));
+                *request.body_mut() = Full::from(content);
             }
-            self.responses.stream().write_all(&self.buffer).await?;
-            self.responses.stream().flush().await?;
-            let status = self.responses.read_head().await?;
-            if status.is_success() {
-                return Ok(());
+            self.sender.ready().await?;
+            let (head, body) = self.sender.send_request(request).await?.into_parts();
+            if head.status.is_success() {
+                return Ok(body);
             }
-            let message = format!("{:.500}", String::from_utf8_lossy(self.read_body().await?).trim());
-            Err(anyhow::Error::new(StatusError { status, message }))
+            let message = format!("{:.500}", String::from_utf8_lossy(&body.collect().await?.to_bytes()).trim());
+            Err(anyhow::Error::new(StatusError { status: head.status, message }))
         };
         response.await.with_context(|| format!("{method} {path}"))
     }
 
-    /// Appends the next part of the response's body to `out`. Returns false once the body has ended.
-    pub(crate) async fn read_some(&mut self, out: &mut Vec<u8>) -> Result<bool> {
-        self.responses.read_some(out).await
+    async fn request(&mut self, method: Method, path: &str, body: Option<(&'static str, String)>) -> Result<Bytes> {
+        Ok(self.send(method, path, body).await?.collect().await?.to_bytes())
     }
 
-    async fn read_body(&mut self) -> Result<&[u8]> {
-        self.buffer.clear();
-        while self.responses.read_some(&mut self.buffer).await? {}
-        Ok(&self.buffer)
-    }
-
-    async fn request(&mut self, method: Method, path: &str, body: Option<(&str, String)>) -> Result<&[u8]> {
-        self.send(method, path, body).await?;
-        self.read_body().await
-    }
-
-    pub(crate) async fn get(&mut self, path: &str) -> Result<&[u8]> {
+    pub(crate) async fn get(&mut self, path: &str) -> Result<Bytes> {
         self.request(Method::GET, path, None).await
     }
 
     pub(crate) async fn get_json<T: DeserializeOwned>(&mut self, path: &str) -> Result<T> {
-        serde_json::from_slice(self.get(path).await?).with_context(|| format!("cannot read the response to {path}"))
+        serde_json::from_slice(&self.get(path).await?).with_context(|| format!("cannot read the response to {path}"))
     }
 
-    pub(crate) async fn post(&mut self, path: &str, object: String) -> Result<&[u8]> {
+    pub(crate) async fn post(&mut self, path: &str, object: String) -> Result<Bytes> {
         self.request(Method::POST, path, Some((JSON, object))).await
     }
 
-    pub(crate) async fn patch(&mut self, path: &str, media_type: &str, patch: String) -> Result<&[u8]> {
+    pub(crate) async fn patch(&mut self, path: &str, media_type: &'static str, patch: String) -> Result<Bytes> {
         self.request(Method::PATCH, path, Some((media_type, patch))).await
     }
 
-    pub(crate) async fn delete(&mut self, path: &str) -> Result<&[u8]> {
+    pub(crate) async fn delete(&mut self, path: &str) -> Result<Bytes> {
         self.request(Method::DELETE, path, None).await
     }
 }

@@ -12,7 +12,6 @@ mod meter;
 mod nodes;
 mod pods;
 mod progress;
-mod response;
 mod rows;
 mod scale;
 mod server;

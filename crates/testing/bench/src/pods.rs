@@ -72,9 +72,9 @@ impl PodNamespace {
             r#"{{"apiVersion":"v1","kind":"Pod","metadata":{{"name":"p-{number}","labels":{{"app":"{app}"}}}},"spec":{{{spec}"containers":[{CONTAINER}]}}}}"#
         );
         let response = connection.post(&self.path, pod).await?;
-        let Pod { metadata, .. } = serde_json::from_slice(response)?;
-        check_response(response, !metadata.managed_fields.is_empty(), "managedFields")?;
-        check_response(response, self::number(&metadata.name) == Some(number), "the pod's name")
+        let Pod { metadata, .. } = serde_json::from_slice(&response)?;
+        check_response(&response, !metadata.managed_fields.is_empty(), "managedFields")?;
+        check_response(&response, self::number(&metadata.name) == Some(number), "the pod's name")
     }
 
     pub(crate) async fn create_all(&self, load: &mut Load, numbers: Range<usize>) -> Result<()> {
@@ -85,8 +85,8 @@ impl PodNamespace {
 
     pub(crate) async fn get(&self, connection: &mut Connection, number: usize) -> Result<()> {
         let response = connection.get(&format!("{}/p-{number}", self.path)).await?;
-        let name = Identity::of_object(response)?.name;
-        check_response(response, name.and_then(self::number) == Some(number), "the pod's name")
+        let name = Identity::of_object(&response)?.name;
+        check_response(&response, name.and_then(self::number) == Some(number), "the pod's name")
     }
 
     /// Deletes these pods without a grace period. Those that do not exist are skipped.

@@ -4,6 +4,8 @@ use std::ops::{ControlFlow, Range};
 
 use anyhow::{Context, Result, ensure};
 use http::Method;
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
 use serde_json::Value;
 
 use crate::connection::Connection;
@@ -16,7 +18,7 @@ pub(crate) struct Watch<'a> {
     /// A collection and its query.
     path: String,
     revision: u64,
-    connection: Connection,
+    stream: (Connection, Incoming),
 }
 
 /// The revision that a collection has reached.
@@ -25,16 +27,16 @@ pub(crate) async fn revision(server: &Server, collection: &str) -> Result<u64> {
     list["metadata"]["resourceVersion"].as_str().and_then(|text| text.parse().ok()).context("a list has no revision")
 }
 
-async fn stream(server: &Server, path: &str, revision: u64) -> Result<Connection> {
+async fn stream(server: &Server, path: &str, revision: u64) -> Result<(Connection, Incoming)> {
     let mut connection = Connection::open(server).await?;
-    connection.send(Method::GET, &format!("{path}&resourceVersion={revision}"), None).await?;
-    Ok(connection)
+    let events = connection.send(Method::GET, &format!("{path}&resourceVersion={revision}"), None).await?;
+    Ok((connection, events))
 }
 
 impl<'a> Watch<'a> {
     pub(crate) async fn open(server: &'a Server, collection: &str, fields: &str, revision: u64) -> Result<Self> {
         let path = format!("{collection}?watch=true&allowWatchBookmarks=true&fieldSelector={fields}");
-        Ok(Self { connection: stream(server, &path, revision).await?, server, path, revision })
+        Ok(Self { stream: stream(server, &path, revision).await?, server, path, revision })
     }
 
     /// Calls `handle` with each event and its line of JSON, until it breaks. Bookmarks are skipped.
@@ -42,16 +44,21 @@ impl<'a> Watch<'a> {
         &mut self,
         mut handle: impl FnMut(&Identity, &[u8]) -> Result<ControlFlow<()>>,
     ) -> Result<()> {
-        let mut received = Vec::new();
+        let mut partial = Vec::new();
         loop {
-            if !self.connection.read_some(&mut received).await.unwrap_or(false) {
-                self.connection = stream(self.server, &self.path, self.revision).await?;
-                received.clear();
+            let Some(Ok(frame)) = self.stream.1.frame().await else {
+                self.stream = stream(self.server, &self.path, self.revision).await?;
+                partial.clear();
                 continue;
-            }
-            let mut rest = &received[..];
+            };
+            let mut rest = frame.data_ref().map_or(&[][..], |data| data);
             while let Some(end) = memchr::memchr(b'\n', rest) {
-                let line = &rest[..end];
+                let line = if partial.is_empty() {
+                    &rest[..end]
+                } else {
+                    partial.extend_from_slice(&rest[..end]);
+                    &partial
+                };
                 let event = Identity::of_event(line).unwrap_or_default();
                 let revision = event
                     .resource_version
@@ -62,9 +69,10 @@ impl<'a> Watch<'a> {
                 if event.event_type != Some("BOOKMARK") && handle(&event, line)?.is_break() {
                     return Ok(());
                 }
+                partial.clear();
                 rest = &rest[end + 1..];
             }
-            received.drain(..received.len() - rest.len());
+            partial.extend_from_slice(rest);
         }
     }
 

@@ -8,13 +8,6 @@ use crate::{Map, Value};
 
 pub(super) fn write(value: &Value, out: &mut Vec<u8>) {
     match value {
-        Value::Null => out.extend_from_slice(b"null"),
-        Value::Bool(true) => out.extend_from_slice(b"true"),
-        Value::Bool(false) => out.extend_from_slice(b"false"),
-        Value::Number(number) => match number.as_i64() {
-            Some(whole) => out.extend_from_slice(itoa::Buffer::new().format(whole).as_bytes()),
-            None => write_by_serde(number, out),
-        },
         Value::String(text) => write_string(text, out),
         Value::Array(items) => write_all(*b"[]", items, out, write),
         Value::Object(entries) => write_all(*b"{}", entries, out, |(name, value), out| {
@@ -22,48 +15,27 @@ pub(super) fn write(value: &Value, out: &mut Vec<u8>) {
             out.push(b':');
             write(value, out);
         }),
+        _ => write_by_serde(value, out),
     }
 }
 
 /// Appends `text` as a quoted and escaped JSON string.
 pub fn write_string(text: &str, out: &mut Vec<u8>) {
-    let start = out.len();
-    let mut rest = text.as_bytes();
-    out.push(b'"');
-    loop {
-        let (plain, special) = rest.split_at(plain_length(rest));
-        out.extend_from_slice(plain);
-        match special {
-            [] => return out.push(b'"'),
-            [byte @ (b'"' | b'\\'), after @ ..] => {
-                out.extend_from_slice(&[b'\\', *byte]);
-                rest = after;
-            }
-            _ => {
-                out.truncate(start);
-                return write_by_serde(text, out);
-            }
-        }
+    if text.bytes().fold(false, |found, byte| found | NEEDS_ESCAPE[usize::from(byte)]) {
+        return write_by_serde(text, out);
     }
+    out.push(b'"');
+    out.extend_from_slice(text.as_bytes());
+    out.push(b'"');
 }
 
-/// Returns how many bytes come before the first quote, backslash or control character. It tests eight at a time.
-#[inline]
-pub(super) fn plain_length(bytes: &[u8]) -> usize {
-    const EACH_BYTE: u64 = u64::MAX / 0xff;
-    // The subtraction sets the high bit of the first byte that is below `limit`, and of no earlier ASCII byte.
-    let below = |word: u64, limit: u64| word.wrapping_sub(limit * EACH_BYTE) & !word & (0x80 * EACH_BYTE);
-    let equal = |word: u64, byte: u8| below(word ^ (u64::from(byte) * EACH_BYTE), 1);
-    let (words, tail) = bytes.as_chunks::<8>();
-    for (index, word) in words.iter().enumerate() {
-        let word = u64::from_le_bytes(*word);
-        let found = below(word, 0x20) | equal(word, b'"') | equal(word, b'\\');
-        if found != 0 {
-            return 8 * index + found.trailing_zeros() as usize / 8;
-        }
-    }
-    8 * words.len() + tail.iter().take_while(|byte| !matches!(byte, ..0x20 | b'"' | b'\\')).count()
-}
+static NEEDS_ESCAPE: [bool; 256] = {
+    let mut table = [false; 256];
+    table.split_at_mut(0x20).0.copy_from_slice(&[true; 0x20]);
+    table[b'"' as usize] = true;
+    table[b'\\' as usize] = true;
+    table
+};
 
 fn write_all<T>(
     [open, close]: [u8; 2],
@@ -126,9 +98,8 @@ mod tests {
 
     #[test]
     fn the_bytes_are_those_of_serde_json() {
-        let strings = ('\0'..='\u{2030}')
-            .map(|each| json!({(format!("{each}")): format!("a{each}b, ü {each} and a longer é{each}")}));
-        let value = json!([strings.collect::<Value>(), "", [], {}, null, true, false, -1, u64::MAX, 0.5, {"a": [{}, []], "b": 1}]);
+        let strings = ('\0'..='\u{2030}').map(|each| json!({(format!("{each}")): format!("a{each}b")}));
+        let value = json!([strings.collect::<Value>(), "", [], {}, null, true, -1, 0.5, {"a": [{}, []], "b": 1}]);
         let mut out = Vec::new();
         value.write(&mut out);
         assert_eq!(out, serde_json::to_vec(&value).unwrap());

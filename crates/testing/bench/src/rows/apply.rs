@@ -97,14 +97,14 @@ pub(super) async fn measure(context: &RowContext<'_>, figures: &mut Figures) -> 
             r#"{{"apiVersion":"{group}/v1","kind":"Widget","metadata":{{"name":"w-{name}","labels":{{"app":"a"}}}},"spec":{{"image":"{image}","replicas":3,"settings":{{"a":"1","b":"2"}},"ports":[{{"name":"http","port":80}},{{"name":"metrics","port":9090}}]}}}}"#
         );
         let response = connection.patch(&format!("{widgets}/w-{name}?fieldManager=bench"), APPLY, widget).await?;
-        let Widget { metadata, spec } = serde_json::from_slice(response)?;
-        check_response(response, spec.image == image, "the applied image")?;
+        let Widget { metadata, spec } = serde_json::from_slice(&response)?;
+        check_response(&response, spec.image == image, "the applied image")?;
         check_response(
-            response,
+            &response,
             metadata.managed_fields.iter().any(|entry| entry.operation == "Apply"),
             "managedFields",
         )?;
-        check_response(response, spec.ports.iter().any(|port| port.protocol == Some("TCP")), "the default protocol")
+        check_response(&response, spec.ports.iter().any(|port| port.protocol == Some("TCP")), "the default protocol")
     };
     let mut load = context.load().await?;
     load.run("widgets made", 0..objects, &apply).await?;

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use anyhow::{Result, ensure};
 use http::Method;
+use http_body_util::BodyExt;
 
 use super::context::RowContext;
 use crate::connection::Connection;
@@ -55,8 +56,10 @@ pub(super) async fn list(context: &RowContext<'_>, figures: &mut Figures) -> Res
         for _ in 0..LISTS_PER_RUN {
             response.clear();
             let receive = async {
-                connection.send(Method::GET, &context.pods.path, None).await?;
-                while connection.read_some(&mut response).await? {}
+                let mut body = connection.send(Method::GET, &context.pods.path, None).await?;
+                while let Some(frame) = body.frame().await {
+                    response.extend_from_slice(&frame?.into_data().unwrap_or_default());
+                }
                 Ok(())
             };
             latencies.push(context.meter.time(receive).await?.0.wall);

@@ -42,21 +42,21 @@ pub(super) async fn run(
 
         let pod = fastrand::usize(pods.clone());
         let (get, response) = timed(connection.get(&format!("{}/p-{pod}", population.namespace_of(pod).path))).await?;
-        let read: Value = serde_json::from_slice(response)?;
-        check_response(response, read["status"]["phase"] == "Running", "the phase Running")?;
+        let read: Value = serde_json::from_slice(&response)?;
+        check_response(&response, read["status"]["phase"] == "Running", "the phase Running")?;
 
         let pod = fastrand::usize(pods.clone());
         let path = &population.namespace_of(pod).path;
         let label = fastrand::u32(..).to_string();
         let labels = json!({"metadata": {"labels": {"probe": label}}}).to_string();
         let (patch, response) = timed(connection.patch(&format!("{path}/p-{pod}"), MERGE_PATCH, labels)).await?;
-        let patched: Value = serde_json::from_slice(response)?;
-        check_response(response, patched["metadata"]["labels"]["probe"] == label, "the patched label")?;
+        let patched: Value = serde_json::from_slice(&response)?;
+        check_response(&response, patched["metadata"]["labels"]["probe"] == label, "the patched label")?;
 
         let (delete, _) = timed(connection.delete(&format!("{}/p-{number}", scratch.path))).await?;
 
         let (list, response) = timed(connection.get(&of_one_node)).await?;
-        let List { items } = serde_json::from_slice(response)?;
+        let List { items } = serde_json::from_slice(&response)?;
         let is_right = !items.is_empty() && items.iter().all(|pod| pod.spec.node == population.first_node);
         ensure!(is_right, "the list of the pods on {} is empty, or has others", population.first_node);
         listed.set(items.len());
