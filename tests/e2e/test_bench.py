@@ -28,7 +28,7 @@ def test_every_row_is_measured_and_compared(tmp_path: Path) -> None:
     bench("compare", "--alone", f"--bin={BIN}", f"--json={saved}", "--idle=0", *TINY)
     results = json.loads(saved.read_text())
     measured = {name: figure["runs"] for name, figure in results["coracle"].items() if not name.endswith("-cpu")}
-    assert len(measured) == 13
+    assert len(measured) == 14
     assert all(len(runs) == 2 and min(runs) > 0 for runs in measured.values())
 
     saved.write_text(json.dumps(results | {"kubernetes": {"get": {"unit": "/s", "runs": [1e12]}}}))
