@@ -18,7 +18,8 @@ BETA_FLAGS = (
 
 
 def pod_with_projection(name: str, source: Json) -> Json:
-    return pod(name, volumes=[{"name": "certificates", "projected": {"sources": [source]}}])
+    volumes = [{"name": "certificates", "projected": {"sources": [source]}}]
+    return pod(name, serviceAccountName="default", volumes=volumes)
 
 
 @row("A CertificateSigningRequest approved and signed among N", 100)
