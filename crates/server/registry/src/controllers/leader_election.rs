@@ -3,16 +3,18 @@
 //! Before an election, each candidate gets a `pingTime`, and has five seconds to answer by renewing itself. The winner
 //! gets a Lease that is free. If the Lease is in use, the winner becomes its `preferredHolder`, and the holder resigns.
 
-use std::collections::BTreeMap;
+mod agenda;
+
+use std::iter::{from_fn, once};
 use std::sync::Arc;
 
 use coracle_api::{ObjectKey, ResourceId, Result, Status, Time};
 use coracle_json::{Value, json};
 use coracle_kinds::ValueExt;
-use coracle_store::{Filter, WatchEnd};
-use futures::future::select_all;
+use coracle_store::{Event, EventKind, Filter, Record, WatchEnd};
 use semver::{BuildMetadata, Version};
 
+use self::agenda::Agenda;
 use crate::attributes::{Target, Verb, WriteOptions};
 use crate::dispatch::Registry;
 use crate::object::{Metadata, Object};
@@ -32,53 +34,79 @@ pub async fn run(registry: Arc<Registry>) {
     }
     let clock = registry.clock();
     let mut next_deletion = clock.now().plus_seconds(CANDIDATE_LIFETIME_SECONDS);
-    let watch = |resource: ResourceId| registry.reader().list_and_watch(&resource.to_string(), Filter::default()).1;
-    let mut watches = [CANDIDATES, LEASES].map(watch);
-    loop {
-        let now = clock.now();
-        let deletes = now >= next_deletion;
-        if deletes {
-            next_deletion = now.plus_seconds(CANDIDATE_LIFETIME_SECONDS);
-        }
-        if let Err(error) = hold_elections(&registry, now, deletes).await {
-            tracing::warn!(%error, "cannot elect the holders of Leases");
-        }
-        let end = tokio::select! {
-            (change, ..) = select_all(watches.iter_mut().map(|watch| Box::pin(watch.next()))) => change.err(),
-            () = clock.sleep_until_coalesced(now.plus_seconds(ELECTION_SECONDS)) => None,
-        };
-        match end {
-            Some(WatchEnd::Closed) => return,
-            Some(_) => watches = [CANDIDATES, LEASES].map(watch),
-            None => watches.iter_mut().for_each(|watch| while watch.try_next().is_some() {}),
+    'relist: loop {
+        let watch = |resource: ResourceId| registry.reader().list_and_watch(&resource.to_string(), Filter::default());
+        let (listing, mut candidates) = watch(CANDIDATES);
+        let (_, mut leases) = watch(LEASES);
+        let mut agenda = Agenda::default();
+        listing.items.into_iter().for_each(|record| note_candidate(&mut agenda, record, true));
+        loop {
+            let now = clock.now();
+            if now >= next_deletion {
+                next_deletion = now.plus_seconds(CANDIDATE_LIFETIME_SECONDS);
+                if let Err(error) = delete_expired(&registry, now).await {
+                    tracing::warn!(%error, "cannot delete expired LeaseCandidates");
+                }
+            }
+            for lease in agenda.due(now) {
+                // After a conflict, the watch starts the next attempt.
+                if let Err(error) = hold_election(&registry, &agenda, &lease, now).await {
+                    tracing::debug!(%lease, %error, "cannot go on with an election");
+                }
+                agenda.schedule(&lease, now.plus_seconds(ELECTION_SECONDS));
+            }
+            let wake_at = agenda.next_time().map_or(next_deletion, |time| time.min(next_deletion));
+            let end = tokio::select! {
+                first = candidates.next() => first.map(|first| {
+                    for Event { kind, record } in once(first).chain(from_fn(|| candidates.try_next())) {
+                        note_candidate(&mut agenda, record, kind != EventKind::Deleted);
+                    }
+                }),
+                event = leases.next() => event.map(|event| agenda.schedule(&event.record.key, now)),
+                () = clock.sleep_until_coalesced(wake_at) => Ok(()),
+            };
+            match end {
+                Ok(()) => {}
+                Err(WatchEnd::Lagged) => continue 'relist,
+                Err(WatchEnd::Closed) => return,
+            }
         }
     }
 }
 
-async fn hold_elections(registry: &Registry, now: Time, deletes_expired: bool) -> Result<()> {
+fn note_candidate(agenda: &mut Agenda, record: Arc<Record>, exists: bool) {
+    if let Ok(candidate) = Object(record.clone()).value() {
+        let lease = ObjectKey::new(&record.key.namespace, candidate.text("spec.leaseName"));
+        agenda.set_candidate(&lease, &record.key, exists);
+    }
+}
+
+async fn delete_expired(registry: &Registry, now: Time) -> Result<()> {
     let collection = CANDIDATES.to_string();
-    let mut by_lease: BTreeMap<ObjectKey, Vec<Value>> = BTreeMap::new();
     for record in registry.reader().all(&collection, None) {
-        let candidate = Object(record.clone()).value()?;
-        if was_renewed_within(&candidate, CANDIDATE_LIFETIME_SECONDS, now) {
-            let lease = ObjectKey::new(&record.key.namespace, candidate.text("spec.leaseName"));
-            by_lease.entry(lease).or_default().push(candidate);
-        } else if deletes_expired {
+        if !was_renewed_within(&Object(record.clone()).value()?, CANDIDATE_LIFETIME_SECONDS, now) {
             let deleted =
                 registry.storage().delete_record(collection.as_str().into(), record.key.clone(), record.revision);
             deleted.await.map_err(Status::internal)?;
         }
     }
-    for (key, candidates) in by_lease {
-        let lease = registry.reader().get_value(&LEASES.to_string(), &key)?;
-        for (resource, object) in next_writes(&key, lease, &candidates, now) {
-            // After a conflict, the watch starts the next attempt.
-            if let Err(error) = write(registry, resource, object).await {
-                tracing::debug!(lease = %key, %error, "cannot go on with an election");
-            }
-        }
-    }
     Ok(())
+}
+
+async fn hold_election(registry: &Registry, agenda: &Agenda, key: &ObjectKey, now: Time) -> Result<()> {
+    let mut candidates = Vec::new();
+    for candidate in agenda.candidates(key) {
+        candidates.extend(registry.reader().get_value(&CANDIDATES.to_string(), candidate)?);
+    }
+    // The agenda can be behind the store, in which a name may now belong to a candidate for another Lease.
+    candidates.retain(|each| each.text("spec.leaseName") == key.name.as_str());
+    candidates.retain(|each| was_renewed_within(each, CANDIDATE_LIFETIME_SECONDS, now));
+    let lease = registry.reader().get_value(&LEASES.to_string(), key)?;
+    let mut result = Ok(());
+    for (resource, object) in next_writes(key, lease, &candidates, now) {
+        result = result.and(write(registry, resource, object).await);
+    }
+    result
 }
 
 /// Both kinds are created by an update of a name that does not exist.
