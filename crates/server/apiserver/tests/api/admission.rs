@@ -29,6 +29,14 @@ async fn a_pod_needs_its_service_account_and_gets_its_token_unless_it_declines()
 }
 
 #[tokio::test]
+async fn a_limit_range_without_limits_admits_a_pod_unchanged() {
+    let api = TestCluster::start().await;
+    api.create("/api/v1/namespaces/default/limitranges", json!({"metadata": {"name": "l"}})).await;
+    let created = api.create(PODS, pod("p", json!({}))).await;
+    assert_eq!(created["spec"]["containers"][0]["resources"], json!({}));
+}
+
+#[tokio::test]
 async fn a_limit_range_fills_in_and_bounds_containers_and_pods() {
     let api = TestCluster::start().await;
     let limits = json!([
