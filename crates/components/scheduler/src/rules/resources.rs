@@ -15,6 +15,8 @@ pub(super) fn filter<'a>(pod_info: &'a PodInfo, cluster: &'a Cluster) -> PreFilt
             }
             failure.reasons.push(match shortage.resource {
                 "pods" => "Too many pods".into(),
+                "cpu" => "Insufficient cpu".into(),
+                "memory" => "Insufficient memory".into(),
                 resource => format!("Insufficient {resource}").into(),
             });
         }
