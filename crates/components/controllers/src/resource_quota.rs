@@ -92,6 +92,11 @@ fn sum<'a>(lists: impl Iterator<Item = &'a ResourceList>) -> ResourceList {
     total
 }
 
+/// Returns whether every object adds the same to both versions of a quota. Its `scopeSelector` can change, too.
+fn count_alike(one: &ResourceQuota, other: &ResourceQuota) -> bool {
+    one.spec == other.spec && one.extended_resources == other.extended_resources
+}
+
 impl ResourceQuotaController<'_> {
     async fn reconcile(&self, key: ObjectKey) -> Result<Requeue> {
         let Some(mut quota) = self.quotas.get(&key) else { return Ok(Requeue::OnChange) };
@@ -109,10 +114,7 @@ impl ResourceQuotaController<'_> {
         for name in quota.counted_resources() {
             monitors.extend(self.monitor(name).await?.map(|monitor| (name, monitor)));
         }
-        let is_usable = |kept: &QuotaUsage| {
-            kept.quota.spec.hard == *hard && kept.quota.extended_resources == quota.extended_resources
-        };
-        let mut usage = match self.usage.get(&quota.metadata).filter(|kept| is_usable(kept)) {
+        let mut usage = match self.usage.get(&quota.metadata).filter(|kept| count_alike(&kept.quota, &quota)) {
             Some(kept) => kept,
             None => {
                 self.usage
@@ -171,7 +173,7 @@ impl ResourceQuotaController<'_> {
             for name in names.iter().map(String::as_str).chain(changed) {
                 usage.set(quota, name, (monitor.get)(&ObjectKey::new(namespace, name)), now);
             }
-            totals.push(usage.total.clone());
+            totals.push(usage.total());
             by_resource.insert((*resource).to_owned(), (Arc::downgrade(monitor), usage));
         }
         totals
@@ -273,5 +275,21 @@ impl ResourceQuotaController<'_> {
             names_in_namespace: Box::new(names),
             _subscription,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::view;
+
+    #[test]
+    fn a_quota_is_counted_again_when_its_scope_selector_changes() {
+        let for_class = |class: &str| -> ResourceQuota {
+            let scope = json!({"scopeName": "PriorityClass", "operator": "In", "values": [class]});
+            view(json!({"spec": {"hard": {"pods": "9"}, "scopeSelector": {"matchExpressions": [scope]}}}), json!({}))
+        };
+        assert!(count_alike(&for_class("low"), &for_class("low")));
+        assert!(!count_alike(&for_class("low"), &for_class("high")));
     }
 }

@@ -26,7 +26,7 @@ pub struct ResourceQuota {
 resource!(ResourceQuota, "", "v1", "resourcequotas");
 
 /// The spec of a ResourceQuota.
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct QuotaSpec {
     /// The limits, kept as text so that the status can repeat them exactly. Clients can tell `1.5` from `1500m`.
@@ -35,7 +35,7 @@ pub struct QuotaSpec {
     scope_selector: ScopeSelector,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct ScopeSelector {
     match_expressions: Vec<Scope>,

@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use crate::CountedObject;
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Scope {
     scope_name: String,

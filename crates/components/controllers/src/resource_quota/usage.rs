@@ -1,6 +1,6 @@
 //! What one resource's objects add to a quota's `status.used`, updated one object at a time.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 
 use coracle_api::Time;
 use coracle_objects::ResourceList;
@@ -8,16 +8,16 @@ use coracle_quota::{CountedObject, ResourceQuota};
 
 pub(super) struct ResourceUsage {
     resource: String,
-    pub(super) total: ResourceList,
+    total: ResourceList,
     /// What each object adds, and when it will stop counting.
-    by_name: HashMap<String, (ResourceList, Option<Time>)>,
+    by_name: BTreeMap<String, (ResourceList, Option<Time>)>,
     expiries: BTreeSet<(Time, String)>,
 }
 
 impl ResourceUsage {
     pub(super) fn new(quota: &ResourceQuota, resource: &str, now: Time) -> Self {
         let total = quota.calculate_usage(resource, &[], now);
-        Self { resource: resource.to_owned(), total, by_name: HashMap::new(), expiries: BTreeSet::new() }
+        Self { resource: resource.to_owned(), total, by_name: BTreeMap::new(), expiries: BTreeSet::new() }
     }
 
     /// Adds, replaces or removes the object of this name.
@@ -37,6 +37,19 @@ impl ResourceUsage {
         }
     }
 
+    /// Returns the sums. Each has the notation of the first object that adds to it, and not of one that has gone: `500M`
+    /// and `1Gi` leave `1Gi`, not `1073741824`, once the first is deleted.
+    pub(super) fn total(&self) -> ResourceList {
+        let mut totals = self.total.clone();
+        for (entry, total) in totals.iter_mut().filter(|(_, total)| !total.is_zero()) {
+            let mut amounts = self.by_name.values().filter_map(|(usage, _)| usage.get(entry).copied());
+            if let Some(first) = amounts.find(|amount| !amount.is_zero()) {
+                *total = first + (*total - first);
+            }
+        }
+        totals
+    }
+
     /// Returns the objects that have stopped counting since they were set.
     pub(super) fn expired(&self, now: Time) -> Vec<String> {
         self.expiries.iter().take_while(|(time, _)| *time <= now).map(|(_, name)| name.clone()).collect()
@@ -49,10 +62,24 @@ impl ResourceUsage {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::HashMap;
+
     use serde_json::json;
 
     use super::*;
     use crate::fixtures::{at, pod, view};
+
+    #[test]
+    fn a_deleted_object_does_not_decide_the_notation() {
+        let quota: ResourceQuota = view(json!({"spec": {"hard": {"memory": "9Gi"}}}), json!({}));
+        let mut usage = ResourceUsage::new(&quota, "pods", at(0));
+        for (name, memory) in [("a", "500M"), ("b", "1Gi")] {
+            let spec = json!({"spec": {"containers": [{"resources": {"requests": {"memory": memory}}}]}});
+            usage.set(&quota, name, Some(CountedObject::Pod(pod(name).with(spec).build())), at(0));
+        }
+        usage.set(&quota, "a", None, at(0));
+        assert_eq!(json!(usage.total()), json!({"memory": "1Gi"}));
+    }
 
     #[test]
     fn after_any_changes_the_total_is_that_of_all_objects() {
@@ -73,7 +100,7 @@ mod tests {
                 usage.set(&quota, &name, objects.get(&name).cloned(), at(second));
             }
             assert_eq!(
-                usage.total,
+                usage.total(),
                 quota.calculate_usage("pods", &Vec::from_iter(objects.values().cloned()), at(second))
             );
         }
