@@ -78,7 +78,8 @@ impl Timekeeper {
         // request. So while there is one, no heartbeat is suspended and no retry is put off.
         let mut suspension = (reached < end && self.followers.is_empty()).then(|| self.clock.suspend_periodic_work());
         let mut unchanged_since = reached;
-        while reached < end {
+        // The clock also runs during a pause, and may pass the end. A last step must still wait for the heartbeats.
+        while reached < end || suspension.is_some() {
             let follower_timer = self.followers.next_deadline(reached);
             let timer = [self.clock.next_deadline(reached), follower_timer].into_iter().flatten().fold(end, Time::min);
             let earliest_retry = reached + reached.since(unchanged_since) / RETRY_SPACING_DIVISOR;
