@@ -113,14 +113,19 @@ pub(crate) struct Compressor {
 }
 
 impl Compressor {
-    /// Returns the compressed form, or `None` if the body is compressed already or is too large.
+    /// Returns a compressed copy in memory of its own, or `None` if the body is too large.
     pub(crate) fn compress(&mut self, body: &Body) -> Option<Body> {
-        let Form::Plain(bytes) = &body.0 else { return None };
+        let bytes = match body.0.clone() {
+            Form::Plain(bytes) => bytes,
+            Form::Compressed { block, dictionary, length, prefix_length } => {
+                return Some(Body(Form::Compressed { block: block[..].into(), dictionary, length, prefix_length }));
+            }
+        };
         if bytes.len() > MAX_COMPRESSED_BODY_BYTES {
             return None;
         }
         let dictionary = self.dictionary.get_or_insert_with(|| Arc::new(bytes[..].into())).clone();
-        let block = compress_with_dict(bytes, &dictionary);
+        let block = compress_with_dict(&bytes, &dictionary);
         self.uses += 1;
         if self.uses >= MIN_DICTIONARY_USES && block.len() * MIN_COMPRESSION_RATIO > bytes.len() {
             *self = Self::default();
@@ -147,7 +152,7 @@ mod tests {
             let compressed = compressor.compress(&plain).unwrap();
             assert!(compressed == plain && compressed == plain.to_bytes() && compressed.len() == length);
             assert!(plain.bytes().starts_with(compressed.prefix()));
-            assert_eq!(compressor.compress(&compressed), None);
+            assert!(compressor.compress(&compressed).unwrap() == plain);
         }
         assert_eq!(compressor.compress(&vec![0; MAX_COMPRESSED_BODY_BYTES + 1].into()), None);
     }

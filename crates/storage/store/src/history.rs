@@ -97,8 +97,8 @@ impl History {
 
     /// Compresses the version that a transition replaced, in both of the transitions that share it.
     ///
-    /// The copy is worth making even if it is no smaller. After many deletions the originals lie scattered over memory
-    /// that is otherwise free, and would keep the allocator from returning it to the system.
+    /// The copy is worth making even if it is no smaller, or the version is compressed already. After many deletions the
+    /// originals lie scattered over memory that is otherwise free, and would keep the allocator from returning it.
     fn compress_replaced_version(&mut self, position: usize) {
         let transition = &mut self.transitions[position];
         let Some(before) = &transition.before else { return };
