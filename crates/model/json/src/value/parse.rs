@@ -173,4 +173,10 @@ mod tests {
         assert_eq!([marks(&stored), marks(&edited)], [[true; 5], [false, false, false, true, true]]);
         assert!(!"{}".parse::<Value>().unwrap().is_as_stored());
     }
+
+    #[test]
+    fn a_double_keeps_its_last_digit() {
+        let text = "[0.9174132304716709,0.40332019712768435,0.11863337171732895]";
+        assert_eq!(text.parse::<Value>().unwrap().to_string(), text);
+    }
 }
