@@ -50,12 +50,14 @@ pub(crate) async fn delete_collection(
     pipeline.hooks.for_request(request).warn_on_delete(request, options);
     let listing = read::list(pipeline, request, selection, Version::Newest, limit).await?;
     let keys: Vec<ObjectKey> = listing.objects.iter().map(|object| object.0.key.clone()).collect();
-    let delete = async |key: ObjectKey| match admit_and_delete(pipeline, request, &key, options).await {
-        Err(error) if !error.is_not_found() => Err(error),
-        _ => Ok(()),
+    let delete = |key: ObjectKey| async move {
+        match admit_and_delete(pipeline, request, &key, options).await {
+            Err(error) if !error.is_not_found() => Err(error),
+            _ => Ok(()),
+        }
     };
-    let deletions: Vec<_> = keys.into_iter().map(delete).collect();
-    let all = futures::stream::iter(deletions).buffer_unordered(MAX_CONCURRENT_DELETES).try_collect::<()>();
+    // A deletion's future takes kilobytes, so each is made only when its turn comes.
+    let all = futures::stream::iter(keys).map(delete).buffer_unordered(MAX_CONCURRENT_DELETES).try_collect::<()>();
     pacing::run_write(pipeline, request, pin!(all)).await?;
     Ok(listing)
 }
