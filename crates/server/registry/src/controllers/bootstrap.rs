@@ -144,7 +144,7 @@ async fn ensure_all(registry: &Registry, objects: Vec<(ResourceId, Value)>) -> R
 
 /// Returns the write that creates the same record in another store.
 fn copy_of(collection: &str, record: &Record) -> Write {
-    let change = Change::Put(Content { body: record.body.clone(), summary: record.summary.clone() });
+    let change = Change::Put(Content { body: record.body.to_bytes(), summary: record.summary.clone() });
     Write { collection: collection.into(), key: record.key.clone(), expect: None, change }
 }
 
