@@ -17,6 +17,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 )
 
@@ -118,7 +119,7 @@ func reservePort() (port int, release func(), err error) {
 	if err != nil {
 		return 0, nil, err
 	}
-	defer listener.Close()
+	defer stopListening(listener.(*net.TCPListener))
 	dialed, err := net.Dial("tcp", listener.Addr().String())
 	if err != nil {
 		return 0, nil, err
@@ -131,6 +132,15 @@ func reservePort() (port int, release func(), err error) {
 		_ = dialed.Close()
 		_ = accepted.Close()
 	}, nil
+}
+
+// stopListening shuts the socket down and closes it. Closing alone would leave it listening while a child process that
+// another test is starting still shares the descriptor.
+func stopListening(listener *net.TCPListener) {
+	if raw, err := listener.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { _ = syscall.Shutdown(int(fd), syscall.SHUT_RDWR) })
+	}
+	_ = listener.Close()
 }
 
 // writeServingCertificate makes dir with tls.crt and tls.key, and returns their new authority in PEM.

@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"runtime"
 	"strings"
 	"testing"
 	"time"
@@ -136,4 +137,15 @@ func TestWhichCRDsConvertThroughTheTest(t *testing.T) {
 		check(t, redirectConversion([]document{{Object: crd}}, chosen, WebhookServer{Host: "host", Port: 1}))
 		wantEqual(t, name+": "+crd.Text("spec", "conversion", "webhook", "clientConfig", "url"), name+": "+each.url)
 	}
+}
+
+func TestAPortIsFreeAlthoughItsListenerHasACopy(t *testing.T) {
+	t.Parallel()
+	if runtime.GOOS != "linux" {
+		t.Skip("only Linux shuts a listening socket down")
+	}
+	listener := must(net.Listen("tcp", "127.0.0.1:0")).(*net.TCPListener)
+	defer must(listener.File()).Close()
+	stopListening(listener)
+	must(net.Listen("tcp", listener.Addr().String())).Close()
 }
