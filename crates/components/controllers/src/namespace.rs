@@ -146,7 +146,8 @@ impl NamespaceController<'_> {
     }
 
     async fn list(&self, resource: &ResourceId, selection: &Selection) -> Result<Vec<PartialObjectMetadata>> {
-        self.context.client.list(resource, selection.clone()).await?.iter().map(|object| object.parse()).collect()
+        let objects = self.context.client.list_metadata(resource, selection.clone()).await?;
+        objects.iter().map(|object| object.parse()).collect()
     }
 
     /// Queues the namespace whenever one of the resource's objects in it is deleted or loses a finalizer.
