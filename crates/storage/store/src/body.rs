@@ -6,7 +6,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use lz4_flex::block::{compress_with_dict, decompress_with_dict};
 
 /// A larger body is never compressed, because that is done while the store is locked.
@@ -15,6 +15,8 @@ const MAX_COMPRESSED_BODY_BYTES: usize = 32 << 10;
 const MIN_COMPRESSION_RATIO: usize = 4;
 /// A dictionary serves at least this many bodies, or the dictionaries could take more memory than they save.
 const MIN_DICTIONARY_USES: usize = 32;
+/// The size of the buffers that the blocks of a [`Compressor::packed`] share.
+const BUFFER_BYTES: usize = 64 << 10;
 
 /// A serialized object. Clones share the bytes.
 #[derive(Clone, Debug)]
@@ -25,7 +27,7 @@ enum Form {
     Plain(Bytes),
     Compressed {
         /// An LZ4 block.
-        block: Arc<[u8]>,
+        block: Bytes,
         dictionary: Arc<Box<[u8]>>,
         length: u32,
         /// The number of bytes at the start of the body that are also at the start of the dictionary.
@@ -110,28 +112,52 @@ impl Eq for Body {}
 pub(crate) struct Compressor {
     dictionary: Option<Arc<Box<[u8]>>>,
     uses: usize,
+    /// The unused rest of the current buffer, if blocks are packed.
+    buffer: Option<BytesMut>,
 }
 
 impl Compressor {
-    /// Returns a compressed copy in memory of its own, or `None` if the body is too large.
+    /// Returns a compressor that puts consecutive blocks into one buffer, for bodies that are dropped in the order in
+    /// which they were compressed. Allocated singly, they would fill the gaps between other objects, and keep the
+    /// allocator from returning that memory once those objects are gone.
+    pub(crate) fn packed() -> Self {
+        Self { buffer: Some(BytesMut::new()), ..Self::default() }
+    }
+
+    /// Returns a compressed copy, or `None` if the body is too large.
     pub(crate) fn compress(&mut self, body: &Body) -> Option<Body> {
-        let bytes = match body.0.clone() {
+        let bytes = match &body.0 {
             Form::Plain(bytes) => bytes,
             Form::Compressed { block, dictionary, length, prefix_length } => {
-                return Some(Body(Form::Compressed { block: block[..].into(), dictionary, length, prefix_length }));
+                let (block, dictionary) = (self.keep(block), dictionary.clone());
+                return Some(Body(Form::Compressed {
+                    block,
+                    dictionary,
+                    length: *length,
+                    prefix_length: *prefix_length,
+                }));
             }
         };
         if bytes.len() > MAX_COMPRESSED_BODY_BYTES {
             return None;
         }
         let dictionary = self.dictionary.get_or_insert_with(|| Arc::new(bytes[..].into())).clone();
-        let block = compress_with_dict(&bytes, &dictionary);
+        let block = compress_with_dict(bytes, &dictionary);
         self.uses += 1;
         if self.uses >= MIN_DICTIONARY_USES && block.len() * MIN_COMPRESSION_RATIO > bytes.len() {
-            *self = Self::default();
+            (self.dictionary, self.uses) = (None, 0);
         }
         let prefix_length = bytes.iter().zip(dictionary.iter()).take_while(|(own, other)| own == other).count() as u32;
-        Some(Body(Form::Compressed { block: block.into(), dictionary, length: bytes.len() as u32, prefix_length }))
+        Some(Body(Form::Compressed { block: self.keep(&block), dictionary, length: bytes.len() as u32, prefix_length }))
+    }
+
+    fn keep(&mut self, block: &[u8]) -> Bytes {
+        let Some(buffer) = &mut self.buffer else { return Bytes::copy_from_slice(block) };
+        if buffer.capacity() < block.len() {
+            *buffer = BytesMut::with_capacity(BUFFER_BYTES.max(block.len()));
+        }
+        buffer.extend_from_slice(block);
+        buffer.split().freeze()
     }
 }
 
@@ -155,6 +181,19 @@ mod tests {
             assert!(compressor.compress(&compressed).unwrap() == plain);
         }
         assert_eq!(compressor.compress(&vec![0; MAX_COMPRESSED_BODY_BYTES + 1].into()), None);
+    }
+
+    #[test]
+    fn packed_blocks_are_adjacent_and_keep_their_bytes() {
+        let mut compressor = Compressor::packed();
+        let plain = Vec::from_iter((0..200).map(|seed| Body::from(random_text(seed, 1000))));
+        let packed = Vec::from_iter(plain.iter().filter_map(|body| compressor.compress(body)));
+        assert!(packed == plain);
+        let blocks = Vec::from_iter(packed.iter().filter_map(|body| match &body.0 {
+            Form::Compressed { block, .. } => Some(block.as_ptr_range()),
+            Form::Plain(_) => None,
+        }));
+        assert!(blocks.windows(2).filter(|pair| pair[0].end == pair[1].start).count() > 190);
     }
 
     #[test]

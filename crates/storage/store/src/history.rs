@@ -46,7 +46,6 @@ impl Transition {
 }
 
 /// The newest transitions of one collection, oldest first.
-#[derive(Default)]
 pub(crate) struct History {
     transitions: VecDeque<Transition>,
     bytes: usize,
@@ -58,10 +57,23 @@ pub(crate) struct History {
     compacted_revision: Revision,
 }
 
+impl Default for History {
+    fn default() -> Self {
+        Self::starting_at(Revision::default())
+    }
+}
+
 impl History {
     /// Returns an empty history for a collection that last changed at `revision`.
     pub(crate) fn starting_at(revision: Revision) -> Self {
-        Self { compacted_revision: revision, ..Self::default() }
+        Self {
+            transitions: VecDeque::new(),
+            bytes: 0,
+            recent_count: 0,
+            recent_bytes: 0,
+            compressor: Compressor::packed(),
+            compacted_revision: revision,
+        }
     }
 
     /// Returns the revision of the collection's last change.
