@@ -65,8 +65,9 @@ pub(crate) async fn delete_collection(
 /// Deletes objects without admission, so that a webhook cannot block the deletion of their CustomResourceDefinition.
 pub(crate) async fn purge(pipeline: &Pipeline, served: &Arc<ResourceInfo>, keys: Vec<ObjectKey>) -> Result<()> {
     let request = Request::new(RequestContext::internal(), served.clone(), ObjectKey::cluster(""), None);
-    let deletions: Vec<_> = keys.iter().map(|key| purge_one(pipeline, &request, key)).collect();
-    futures::stream::iter(deletions).buffer_unordered(MAX_CONCURRENT_DELETES).try_collect().await
+    let request = &request;
+    let purge = |key: ObjectKey| async move { purge_one(pipeline, request, &key).await };
+    futures::stream::iter(keys).map(purge).buffer_unordered(MAX_CONCURRENT_DELETES).try_collect().await
 }
 
 async fn purge_one(pipeline: &Pipeline, request: &Request, key: &ObjectKey) -> Result<()> {
