@@ -37,7 +37,6 @@ pub async fn run(registry: &Registry, endpoint: Endpoint) -> Result<()> {
     upgrade::run(registry).await?;
     let sharing_key = sharing_key(registry);
     let shared = SHARED_OBJECTS.lock().iter().find(|(key, _)| Some(*key) == sharing_key).map(|(_, all)| all.clone());
-    let is_copied = shared.is_some();
     let defaults = match shared {
         Some(writes) => registry.storage().create_together(writes).await.map(|()| Vec::new())?,
         None => default_objects(registry),
@@ -50,7 +49,7 @@ pub async fn run(registry: &Registry, endpoint: Endpoint) -> Result<()> {
             .await
     };
     try_join(in_namespaces, ensure_all(registry, cluster_scoped)).await?;
-    if let Some(key) = sharing_key.filter(|_| !is_copied) {
+    if let Some(key) = sharing_key {
         share_objects(registry, key);
     }
     Ok(())
@@ -76,7 +75,8 @@ fn sharing_key(registry: &Registry) -> Option<SharingKey> {
     shares.then_some((config.aggregates_roles, config.service_cluster_ip_range))
 }
 
-/// Keeps a new store's objects for later servers, except those that differ between two clusters.
+/// Keeps a new store's objects for later servers, except those that differ between two clusters. The first server with
+/// each key does that.
 fn share_objects(registry: &Registry, key: SharingKey) {
     let mut shared = SHARED_OBJECTS.lock();
     if shared.iter().all(|(other, _)| *other != key) {
