@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import pytest
 from harness.cluster import Cluster
 from harness.programs import Processes
+from harness.waiting import eventually
 
 from tools.robustness.connection import Credentials
 
@@ -79,7 +80,14 @@ class Server:
         version = {"name": "v1", "served": True, "storage": True, "schema": schema, "subresources": {"status": {}}}
         names = {"plural": "widgets", "kind": "Widget"}
         body = {"group": group, "scope": "Cluster", "names": names, "versions": [version]}
-        return self.send("POST", CRDS, {"metadata": {"name": f"widgets.{group}"}, "spec": body})
+        reply = self.send("POST", CRDS, {"metadata": {"name": f"widgets.{group}"}, "spec": body})
+        if reply.code == 201:
+            eventually("the definition is established", lambda: self.is_established(f"widgets.{group}"))
+        return reply
+
+    def is_established(self, name: str) -> bool:
+        conditions = self.send("GET", f"{CRDS}/{name}").body["status"].get("conditions") or []
+        return any(each["type"] == "Established" and each["status"] == "True" for each in conditions)
 
     def write_widget(self, group: str, spec: object, query: str = "?dryRun=All") -> Reply:
         widget = {"apiVersion": f"{group}/v1", "kind": "Widget", "metadata": {"name": "a"}, "spec": spec}

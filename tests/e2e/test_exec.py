@@ -219,6 +219,7 @@ def test_the_api_server_and_other_pods_reach_a_program(pods: Pods, processes: Pr
     names = {"kind": "Shape", "plural": "shapes"}
     spec = {"group": "example.com", "scope": "Cluster", "names": names, "versions": versions, "conversion": conversion}
     served.create(pods, "apiextensions.k8s.io/v1", "CustomResourceDefinition", "shapes.example.com", spec=spec)
+    kubectl.wait("condition=Established", "crd/shapes.example.com")
     served.create(pods, "example.com/v1", "Shape", "round")
     assert json.loads(kubectl("get", "--raw=/apis/example.com/v2/shapes/round"))["convertedBy"] == "served-2"
 

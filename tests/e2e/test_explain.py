@@ -21,6 +21,7 @@ DEFINITION = {
 def test_both_documents_describe_built_in_and_custom_kinds(new_cluster: Cluster) -> None:
     kubectl = new_cluster.up("--api-only", "--memory").kubectl
     kubectl("create", "--filename=-", stdin=json.dumps(DEFINITION))
+    kubectl.wait("condition=Established", "crd/widgets.example.com")
     for output in ("--output=plaintext", "--output=plaintext-openapiv2"):
         containers = kubectl("explain", "deployment.spec.template.spec.containers", output)
         assert "<no description>" not in containers and "<empty>" not in containers
