@@ -1,14 +1,13 @@
 //! The work queue of object keys, and the loop that reconciles them.
 
 mod metrics;
-mod timers;
 
 use std::collections::{HashMap, HashSet, VecDeque};
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use coracle_api::{Clock, ObjectKey, Reason, Result, Time};
+use coracle_api::{Clock, ObjectKey, Reason, Result, Time, Timers};
 use coracle_metrics::Metrics;
 use futures::StreamExt;
 use futures::future::BoxFuture;
@@ -18,7 +17,6 @@ use tokio::sync::Notify;
 use tracing::Instrument;
 
 use self::metrics::QueueMetrics;
-use self::timers::Timers;
 use crate::backoff::exponential_delay;
 use crate::pacer::Pacer;
 
@@ -66,8 +64,8 @@ struct State {
     processing: HashSet<ObjectKey>,
     /// How many objects each current reconcile has visited, if it has said so.
     visited: HashMap<ObjectKey, usize>,
-    timers: Timers,
-    retries: Timers,
+    timers: Timers<ObjectKey>,
+    retries: Timers<ObjectKey>,
     /// How many times in a row each key's reconcile has failed.
     failures: HashMap<ObjectKey, u32>,
     metrics: Option<QueueMetrics>,
@@ -92,7 +90,7 @@ impl State {
 
     /// Queues the keys whose timers or retries are due, and returns the times of the next timer and the next retry.
     fn fire_timers(&mut self, now: Time) -> (Option<Time>, Option<Time>) {
-        while let Some(key) = self.timers.pop_due(now).or_else(|| self.retries.pop_due(now)) {
+        while let Some((_, key)) = self.timers.pop_due(now).or_else(|| self.retries.pop_due(now)) {
             self.add(key);
         }
         (self.timers.next(), self.retries.next())
@@ -125,9 +123,9 @@ impl State {
         if self.dirty.contains(&key) {
             self.ready.push_back(key);
         } else if let Requeue::At(time) = requeue {
-            self.timers.set(key, time);
+            self.timers.set_earlier(key, time);
         } else if let Requeue::Retry(time) = requeue {
-            self.retries.set(key, time);
+            self.retries.set_earlier(key, time);
         }
     }
 }
@@ -163,7 +161,7 @@ impl WorkQueue {
 
     /// Queues a key at `time`. If the key is reconciled before then, the timer is cancelled.
     pub fn add_at(&self, key: ObjectKey, time: Time) {
-        self.state.lock().timers.set(key, time);
+        self.state.lock().timers.set_earlier(key, time);
         self.added.notify_one();
     }
 

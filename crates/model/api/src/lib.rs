@@ -21,6 +21,7 @@ pub mod selector;
 mod small_map;
 mod status;
 mod time;
+mod timers;
 
 pub use cause::Cause;
 pub use clock::{CLOCK_OFFSET_HEADER, Clock, Jump, Suspension, SuspensionGuard};
@@ -33,6 +34,7 @@ pub use quantity::{Quantity, QuantityError, Scaled};
 pub use small_map::SmallMap;
 pub use status::{Details, Reason, Status};
 pub use time::Time;
+pub use timers::Timers;
 
 /// A map of labels or annotations.
 pub type Labels = SmallMap<String, String>;

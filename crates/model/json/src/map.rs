@@ -59,7 +59,7 @@ impl<V> OrderedMap<V> {
         Self::from_parts(Entries::Vector(EcoVec::new()), 0)
     }
 
-    /// Returns an empty map that takes this many entries without growing.
+    /// Returns an empty map with room for this many entries, up to the number at which it becomes a tree.
     pub fn with_capacity(capacity: usize) -> Self {
         Self::from_parts(Entries::Vector(EcoVec::with_capacity(capacity.min(MAX_VECTOR_LEN))), 0)
     }

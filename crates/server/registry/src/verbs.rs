@@ -11,7 +11,6 @@ pub(crate) mod pacing;
 mod pipeline;
 mod prepare;
 pub(crate) mod read;
-mod uid;
 pub(crate) mod update;
 pub(crate) mod watch;
 

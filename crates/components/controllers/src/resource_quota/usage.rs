@@ -1,39 +1,41 @@
 //! What one resource's objects add to a quota's `status.used`, updated one object at a time.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use coracle_api::Time;
+use coracle_api::{Time, Timers};
 use coracle_objects::ResourceList;
 use coracle_quota::{CountedObject, ResourceQuota};
 
 pub(super) struct ResourceUsage {
     resource: String,
     total: ResourceList,
-    /// What each object adds, and when it will stop counting.
-    by_name: BTreeMap<String, (ResourceList, Option<Time>)>,
-    expiries: BTreeSet<(Time, String)>,
+    /// What each object adds.
+    by_name: BTreeMap<String, ResourceList>,
+    /// When objects will stop counting.
+    expiries: Timers<String>,
 }
 
 impl ResourceUsage {
     pub(super) fn new(quota: &ResourceQuota, resource: &str, now: Time) -> Self {
         let total = quota.calculate_usage(resource, &[], now);
-        Self { resource: resource.to_owned(), total, by_name: BTreeMap::new(), expiries: BTreeSet::new() }
+        Self { resource: resource.to_owned(), total, by_name: BTreeMap::new(), expiries: Timers::default() }
     }
 
     /// Adds, replaces or removes the object of this name.
     pub(super) fn set(&mut self, quota: &ResourceQuota, name: &str, object: Option<CountedObject>, now: Time) {
-        if let Some((usage, expiry)) = self.by_name.remove(name) {
+        if let Some(usage) = self.by_name.remove(name) {
             self.total
                 .iter_mut()
                 .for_each(|(entry, total)| *total = *total - usage.get(entry).copied().unwrap_or_default());
-            expiry.into_iter().for_each(|time| _ = self.expiries.remove(&(time, name.to_owned())));
+            self.expiries.clear(name);
         }
         if let Some(object) = object {
-            let expiry = object.stops_counting_at().filter(|time| *time > now);
+            if let Some(expiry) = object.stops_counting_at().filter(|time| *time > now) {
+                self.expiries.set(name.to_owned(), expiry);
+            }
             let usage = quota.calculate_usage(&self.resource, &[object], now);
             self.total.iter_mut().for_each(|(entry, total)| *total += usage.get(entry).copied().unwrap_or_default());
-            self.expiries.extend(expiry.map(|time| (time, name.to_owned())));
-            self.by_name.insert(name.to_owned(), (usage, expiry));
+            self.by_name.insert(name.to_owned(), usage);
         }
     }
 
@@ -42,7 +44,7 @@ impl ResourceUsage {
     pub(super) fn total(&self) -> ResourceList {
         let mut totals = self.total.clone();
         for (entry, total) in totals.iter_mut().filter(|(_, total)| !total.is_zero()) {
-            let mut amounts = self.by_name.values().filter_map(|(usage, _)| usage.get(entry).copied());
+            let mut amounts = self.by_name.values().filter_map(|usage| usage.get(entry).copied());
             if let Some(first) = amounts.find(|amount| !amount.is_zero()) {
                 *total = first + (*total - first);
             }
@@ -52,11 +54,11 @@ impl ResourceUsage {
 
     /// Returns the objects that have stopped counting since they were set.
     pub(super) fn expired(&self, now: Time) -> Vec<String> {
-        self.expiries.iter().take_while(|(time, _)| *time <= now).map(|(_, name)| name.clone()).collect()
+        self.expiries.due(now).cloned().collect()
     }
 
     pub(super) fn next_expiry(&self) -> Option<Time> {
-        self.expiries.first().map(|(time, _)| *time)
+        self.expiries.next()
     }
 }
 

@@ -1,10 +1,10 @@
 //! One owner's pods, with a summary of them that is updated one pod at a time.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::ops::Deref;
 use std::sync::Arc;
 
-use coracle_api::Time;
+use coracle_api::{Time, Timers};
 use coracle_objects::Pod;
 
 use crate::availability::Availability;
@@ -41,13 +41,13 @@ pub(crate) struct OwnedPods<S> {
     min_ready_seconds: i32,
     by_name: HashMap<String, OwnedPod>,
     /// The pods that will become available just by staying ready. No watch event marks those times.
-    becoming_available: BTreeSet<(Time, String)>,
+    becoming_available: Timers<String>,
 }
 
 impl<S: PodSummary> OwnedPods<S> {
     /// `summary` must be that of no pods.
     pub(crate) fn new(summary: S, min_ready_seconds: i32) -> Self {
-        Self { summary, min_ready_seconds, by_name: HashMap::new(), becoming_available: BTreeSet::new() }
+        Self { summary, min_ready_seconds, by_name: HashMap::new(), becoming_available: Timers::default() }
     }
 
     pub(super) fn has_same_settings(&self, other: &Self) -> bool {
@@ -66,32 +66,30 @@ impl<S: PodSummary> OwnedPods<S> {
     /// Adds, replaces or removes the pod of this name.
     pub(crate) fn set(&mut self, name: &str, pod: Option<Arc<Pod>>, now: Time) {
         let availability = Availability { min_ready_seconds: self.min_ready_seconds, now };
-        let timer = |owned: &OwnedPod| {
-            let time = availability.available_at(owned).filter(|_| !owned.is_available)?;
-            Some((time, name.to_owned()))
-        };
         if let Some(old) = self.by_name.remove(name) {
             self.summary.remove(&old);
-            timer(&old).iter().for_each(|timer| _ = self.becoming_available.remove(timer));
+            self.becoming_available.clear(name);
         }
         if let Some(pod) = pod {
             let new = OwnedPod { is_available: availability.is_available(&pod), pod };
             self.summary.add(&new);
-            self.becoming_available.extend(timer(&new));
+            if let Some(time) = availability.available_at(&new).filter(|_| !new.is_available) {
+                self.becoming_available.set(name.to_owned(), time);
+            }
             self.by_name.insert(name.to_owned(), new);
         }
     }
 
     /// Makes the pods available whose time has come.
     pub(crate) fn advance_to(&mut self, now: Time) {
-        while let Some((_, name)) = self.becoming_available.first().filter(|(time, _)| *time <= now).cloned() {
+        while let Some((_, name)) = self.becoming_available.pop_due(now) {
             self.set(&name, self.get(&name).cloned(), now);
         }
     }
 
     /// Returns when the next pod will become available, for which the controller must set a timer.
     pub(crate) fn next_change(&self) -> Option<Time> {
-        self.becoming_available.first().map(|(time, _)| *time)
+        self.becoming_available.next()
     }
 
     /// Adds these pods.

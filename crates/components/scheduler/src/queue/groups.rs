@@ -5,7 +5,7 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 use std::time::Duration;
 
-use coracle_api::Time;
+use coracle_api::{Time, Timers};
 use coracle_objects::pod::{NodeSelector, Toleration};
 use foldhash::HashMap;
 
@@ -71,8 +71,6 @@ pub(super) struct Group {
     /// When a member was last tried, and when that member's back-off ends.
     tried_at: Time,
     backoff_ends_at: Time,
-    /// When the members are tried again only to bring their messages up to date.
-    refresh_at: Option<Time>,
 }
 
 #[derive(Default)]
@@ -80,7 +78,8 @@ pub(super) struct Groups {
     ids: HashMap<GroupKey, GroupId>,
     by_id: BTreeMap<GroupId, Group>,
     by_member: BTreeMap<QueueId, GroupId>,
-    by_refresh_time: BTreeSet<(Time, GroupId)>,
+    /// When each group's members are tried again only to bring their messages up to date.
+    refreshes: Timers<GroupId>,
     next_id: GroupId,
 }
 
@@ -98,7 +97,6 @@ impl Groups {
             is_queued: false,
             tried_at: now,
             backoff_ends_at: now,
-            refresh_at: None,
         });
         group.members.insert(queue_id);
         group.tried_at = now;
@@ -112,7 +110,7 @@ impl Groups {
             && let Some(group) = self.by_id.remove(&id)
         {
             self.ids.remove(&group.key);
-            group.refresh_at.into_iter().for_each(|time| _ = self.by_refresh_time.remove(&(time, id)));
+            self.refreshes.clear(&id);
         }
     }
 
@@ -131,22 +129,19 @@ impl Groups {
     /// Plans to refresh a group's messages when Kubernetes would try its pods: after their back-off if `is_urgent`, and
     /// otherwise after [`MAX_MESSAGE_AGE`].
     pub(super) fn plan_refresh(&mut self, id: GroupId, is_urgent: bool) {
-        let Some(group) = self.by_id.get_mut(&id) else { return };
+        let Some(group) = self.by_id.get(&id) else { return };
         let due = if is_urgent { group.backoff_ends_at } else { group.tried_at + MAX_MESSAGE_AGE };
         let time = due + REFRESH_DELAY_PER_POD * u32::try_from(self.by_member.len() - 1).unwrap_or(u32::MAX);
-        if group.refresh_at.is_none_or(|planned| time < planned) {
-            group.refresh_at.replace(time).into_iter().for_each(|old| _ = self.by_refresh_time.remove(&(old, id)));
-            self.by_refresh_time.insert((time, id));
-        }
+        self.refreshes.set_earlier(id, time);
     }
 
     pub(super) fn next_refresh(&self) -> Option<Time> {
-        self.by_refresh_time.first().map(|(time, _)| *time)
+        self.refreshes.next()
     }
 
     /// Returns the members of the groups whose refresh is due.
     pub(super) fn due_for_refresh(&self, now: Time) -> BTreeSet<QueueId> {
-        let due = self.by_refresh_time.range(..=(now, GroupId::MAX)).filter_map(|(_, id)| self.by_id.get(id));
+        let due = self.refreshes.due(now).filter_map(|id| self.by_id.get(id));
         due.flat_map(|group| &group.members).copied().collect()
     }
 }

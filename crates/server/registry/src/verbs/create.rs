@@ -7,7 +7,6 @@ use coracle_store::Parent;
 
 use super::managed_fields;
 use super::prepare::prepare;
-use super::uid::new_uid;
 use crate::admission::{Attributes, Operation};
 use crate::attributes::WriteOptions;
 use crate::object::{Metadata, Object, generate_name};
@@ -70,7 +69,7 @@ async fn insert_named(
 ) -> Result<Object> {
     let request = attributes.request;
     let now = pipeline.clock.now();
-    object.set_meta("uid", new_uid());
+    object.set_meta("uid", uuid::Uuid::new_v4().to_string());
     object.set_meta("creationTimestamp", format_text!("{now}"));
     let allocation = prepare(pipeline, request, &mut object, Write::new(None, WriteTarget::Main, now))?;
     pipeline.admission.validate(attributes, Some(&object)).await?;

@@ -2,15 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use coracle_api::{ObjectKey, Time};
+use coracle_api::{ObjectKey, Time, Timers};
 
 #[derive(Default)]
 pub(super) struct Agenda {
     /// The keys of each Lease's candidates. No set is empty.
     candidates: BTreeMap<ObjectKey, BTreeSet<ObjectKey>>,
-    due_at: BTreeMap<ObjectKey, Time>,
-    /// The entries of `due_at`, in the order of their times.
-    queue: BTreeSet<(Time, ObjectKey)>,
+    timers: Timers<ObjectKey>,
 }
 
 impl Agenda {
@@ -34,21 +32,19 @@ impl Agenda {
 
     /// Replaces the time at which a Lease is due. A Lease without candidates, such as a node's, is never due.
     pub(super) fn schedule(&mut self, lease: &ObjectKey, time: Time) {
-        if let Some(earlier) = self.due_at.remove(lease) {
-            self.queue.remove(&(earlier, lease.clone()));
-        }
         if self.candidates.contains_key(lease) {
-            self.due_at.insert(lease.clone(), time);
-            self.queue.insert((time, lease.clone()));
+            self.timers.set(lease.clone(), time);
+        } else {
+            self.timers.clear(lease);
         }
     }
 
     pub(super) fn due(&self, now: Time) -> Vec<ObjectKey> {
-        self.queue.iter().take_while(|(time, _)| *time <= now).map(|(_, lease)| lease.clone()).collect()
+        self.timers.due(now).cloned().collect()
     }
 
     pub(super) fn next_time(&self) -> Option<Time> {
-        self.queue.first().map(|(time, _)| *time)
+        self.timers.next()
     }
 }
 
