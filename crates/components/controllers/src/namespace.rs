@@ -132,6 +132,7 @@ impl NamespaceController<'_> {
         if objects.iter().any(|object| !object.metadata.is_deleting()) {
             report.found_any = true;
             if kind.deletes_collections {
+                drop(objects);
                 let options = DeleteOptions { propagation: Propagation::Background.into(), ..Default::default() };
                 client.delete_collection(resource, selection.clone(), options).await?;
             } else {

@@ -66,6 +66,8 @@ pub(crate) struct Journal {
 impl Journal {
     pub(crate) fn push(&mut self, entry: Entry) {
         if self.entries.len() == MAX_ENTRIES {
+            // The entries would otherwise rotate through the spare capacity too, and make all of it resident.
+            self.entries.shrink_to_fit();
             self.entries.pop_front();
         }
         self.entries.push_back(entry);

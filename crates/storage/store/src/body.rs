@@ -28,7 +28,7 @@ enum Form {
     Compressed {
         /// An LZ4 block.
         block: Bytes,
-        dictionary: Arc<Box<[u8]>>,
+        dictionary: Arc<Bytes>,
         length: u32,
         /// The number of bytes at the start of the body that are also at the start of the dictionary.
         prefix_length: u32,
@@ -110,42 +110,34 @@ impl Eq for Body {}
 /// Compresses the bodies of one collection, and chooses the dictionary from among them.
 #[derive(Default)]
 pub(crate) struct Compressor {
-    dictionary: Option<Arc<Box<[u8]>>>,
+    dictionary: Option<Arc<Bytes>>,
     uses: usize,
     /// The unused rest of the current buffer, if blocks are packed.
     buffer: Option<BytesMut>,
 }
 
 impl Compressor {
-    /// Returns a compressor that puts consecutive blocks into one buffer, for bodies that are dropped in the order in
+    /// Returns a compressor that puts consecutive blocks and dictionaries into one buffer, for bodies that are dropped in the order in
     /// which they were compressed. Allocated singly, they would fill the gaps between other objects, and keep the
     /// allocator from returning that memory once those objects are gone.
     pub(crate) fn packed() -> Self {
         Self { buffer: Some(BytesMut::new()), ..Self::default() }
     }
 
-    /// Returns a compressed copy, or `None` if the body is too large.
+    /// Returns a compressed copy, or `None` if the body is too large. The copy shares no memory with `body`, not even
+    /// a dictionary, so it keeps none of that memory from being returned.
     pub(crate) fn compress(&mut self, body: &Body) -> Option<Body> {
-        let bytes = match &body.0 {
-            Form::Plain(bytes) => bytes,
-            Form::Compressed { block, dictionary, length, prefix_length } => {
-                let (block, dictionary) = (self.keep(block), dictionary.clone());
-                return Some(Body(Form::Compressed {
-                    block,
-                    dictionary,
-                    length: *length,
-                    prefix_length: *prefix_length,
-                }));
-            }
-        };
-        if bytes.len() > MAX_COMPRESSED_BODY_BYTES {
+        if body.len() > MAX_COMPRESSED_BODY_BYTES {
             return None;
         }
-        let dictionary = self.dictionary.get_or_insert_with(|| Arc::new(bytes[..].into())).clone();
-        let block = compress_with_dict(bytes, &dictionary);
+        let bytes = body.bytes();
+        let dictionary = self.dictionary.clone().unwrap_or_else(|| Arc::new(self.keep(&bytes)));
+        let block = compress_with_dict(&bytes, &dictionary);
         self.uses += 1;
         if self.uses >= MIN_DICTIONARY_USES && block.len() * MIN_COMPRESSION_RATIO > bytes.len() {
             (self.dictionary, self.uses) = (None, 0);
+        } else {
+            self.dictionary = Some(dictionary.clone());
         }
         let prefix_length = bytes.iter().zip(dictionary.iter()).take_while(|(own, other)| own == other).count() as u32;
         Some(Body(Form::Compressed { block: self.keep(&block), dictionary, length: bytes.len() as u32, prefix_length }))
@@ -194,6 +186,14 @@ mod tests {
             Form::Plain(_) => None,
         }));
         assert!(blocks.windows(2).filter(|pair| pair[0].end == pair[1].start).count() > 190);
+    }
+
+    #[test]
+    fn a_copy_does_not_keep_the_dictionary_of_its_original() {
+        let original = Compressor::default().compress(&random_text(1, 1000).into()).unwrap();
+        let copy = Compressor::packed().compress(&original).unwrap();
+        assert!(copy == original);
+        assert!(matches!(&original.0, Form::Compressed { dictionary, .. } if Arc::strong_count(dictionary) == 1));
     }
 
     #[test]

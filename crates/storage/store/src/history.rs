@@ -82,16 +82,25 @@ impl History {
     }
 
     /// Adds a transition, and compresses the versions that are no longer recent.
+    ///
+    /// A deleted version is compressed at once. After many deletions, each of the last few hundred would otherwise be
+    /// all that is left on one of the allocator's pages, until the collection changes again.
     pub(crate) fn push(&mut self, transition: Transition) {
         self.bytes += transition.estimated_bytes();
         self.recent_bytes += transition.estimated_bytes();
         self.recent_count += 1;
+        let is_deletion = transition.deleted;
         self.transitions.push_back(transition);
+        if is_deletion {
+            self.compress_replaced_version(self.transitions.len() - 1);
+        }
         while self.recent_bytes > RECENT_BYTES {
             let position = self.transitions.len() - self.recent_count;
             self.recent_bytes -= self.transitions[position].estimated_bytes();
             self.recent_count -= 1;
-            self.compress_replaced_version(position);
+            if !self.transitions[position].deleted {
+                self.compress_replaced_version(position);
+            }
         }
     }
 
