@@ -6,7 +6,6 @@
 //! This crate is internal: see `docs/stability.md`.
 #![doc(hidden)]
 
-mod allocator;
 mod backends;
 mod commands;
 mod component;

@@ -2,9 +2,7 @@
 
 mod capacity;
 mod collect;
-mod idle;
 mod request_body;
-mod response_body;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -20,9 +18,7 @@ use tonic::body::Body;
 
 use self::capacity::{Capacity, InFlightPermit, MemoryPermit};
 pub(crate) use self::collect::collect_body;
-pub(crate) use self::idle::ConnectionActivity;
 pub(crate) use self::request_body::limit_body;
-pub(crate) use self::response_body::{ReadProgress, ResponseBody, StreamExecutor, with_read_timeout};
 
 /// The limits that all connections of one server share.
 pub(crate) struct Limits {
@@ -43,7 +39,6 @@ impl Limits {
 /// dropping it releases everything that the request holds.
 pub(crate) struct ActiveRequest {
     limits: Arc<Limits>,
-    _activity_guard: idle::ActivityGuard,
     is_exempt: AtomicBool,
     /// This permit is held until the response starts.
     in_flight_permit: Mutex<Option<InFlightPermit>>,
@@ -51,11 +46,9 @@ pub(crate) struct ActiveRequest {
 }
 
 impl ActiveRequest {
-    /// Starts tracking a request on the connection that `activity` belongs to.
-    pub(crate) fn begin(limits: Arc<Limits>, activity: Arc<ConnectionActivity>) -> Self {
+    pub(crate) fn new(limits: Arc<Limits>) -> Self {
         Self {
             limits,
-            _activity_guard: activity.begin_request(),
             is_exempt: AtomicBool::new(false),
             in_flight_permit: Mutex::default(),
             memory_permit: Mutex::default(),

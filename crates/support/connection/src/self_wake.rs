@@ -40,7 +40,7 @@ impl Wake for DeferringWaker {
 }
 
 /// Awaits `future`. A wake-up that comes during a poll causes another poll, without going through the scheduler.
-pub(super) async fn absorb_self_wakes<F: Future>(mut future: Pin<&mut F>) -> F::Output {
+pub(crate) async fn absorb_self_wakes<F: Future>(mut future: Pin<&mut F>) -> F::Output {
     let shared = Arc::new(DeferringWaker::default());
     let waker = Waker::from(shared.clone());
     poll_fn(|context| {

@@ -10,12 +10,13 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
+use http::Response;
 use http_body::{Frame, SizeHint};
 use parking_lot::Mutex;
 use tokio::time::{Instant, Sleep, sleep_until};
 use tonic::body::Body;
 
-use super::ActiveRequest;
+use crate::idle::{ActivityGuard, ConnectionActivity};
 
 /// The most that is passed to hyper at a time. hyper would buffer a response of any size at once, and then nothing
 /// would show whether the client is reading it.
@@ -101,20 +102,38 @@ impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for StreamE
     }
 }
 
-/// A response body that reports its progress, and keeps its request's share of the limits until it is dropped.
-pub(crate) struct ResponseBody {
+/// Ties the response to one request to its connection.
+pub struct Responder {
+    activity: Arc<ConnectionActivity>,
+    open_request: Option<ActivityGuard>,
+    progress: ReadProgress,
+}
+
+impl Responder {
+    pub(crate) fn new(activity: Arc<ConnectionActivity>, progress: ReadProgress) -> Self {
+        Self { activity, open_request: None, progress }
+    }
+
+    /// Counts the request as open until its response has been sent. That must wait until hyper polls the handler's
+    /// future, which it does not do while an earlier response is unread.
+    pub fn begin(&mut self) {
+        self.open_request = Some(self.activity.begin_request());
+    }
+
+    /// Makes the response report its progress, and keep `permits` until its last byte has been sent.
+    pub fn respond(self, response: Response<Body>, permits: Arc<dyn Send + Sync>) -> Response<ResponseBody> {
+        self.progress.set(SendState::ChunkSent);
+        response.map(|body| ResponseBody { body, remaining: Bytes::new(), responder: self, _permits: permits })
+    }
+}
+
+/// A response body that reports its progress.
+pub struct ResponseBody {
     body: Body,
     /// The part of the last frame that has not been passed to hyper yet.
     remaining: Bytes,
-    progress: ReadProgress,
-    _active_request: Arc<ActiveRequest>,
-}
-
-impl ResponseBody {
-    pub(crate) fn new(body: Body, active_request: Arc<ActiveRequest>, progress: ReadProgress) -> Self {
-        progress.set(SendState::ChunkSent);
-        Self { body, remaining: Bytes::new(), progress, _active_request: active_request }
-    }
+    responder: Responder,
+    _permits: Arc<dyn Send + Sync>,
 }
 
 impl http_body::Body for ResponseBody {
@@ -128,12 +147,12 @@ impl http_body::Body for ResponseBody {
                     self.remaining = frame.into_data().unwrap_or_default()
                 }
                 other => {
-                    self.progress.set(SendState::Idle);
+                    self.responder.progress.set(SendState::Idle);
                     return other;
                 }
             }
         }
-        self.progress.set(SendState::ChunkSent);
+        self.responder.progress.set(SendState::ChunkSent);
         let length = self.remaining.len().min(MAX_CHUNK_BYTES);
         Poll::Ready(Some(Ok(Frame::data(self.remaining.split_to(length)))))
     }
@@ -150,6 +169,6 @@ impl http_body::Body for ResponseBody {
 
 impl Drop for ResponseBody {
     fn drop(&mut self) {
-        self.progress.set(SendState::Idle);
+        self.responder.progress.set(SendState::Idle);
     }
 }

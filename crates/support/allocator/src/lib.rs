@@ -1,4 +1,7 @@
-//! The programs' memory allocator.
+//! The programs' memory allocator. It is a crate of its own so that it is optimised for speed, whatever the program is.
+//!
+//! This crate is internal: see `docs/stability.md`.
+#![doc(hidden)]
 
 use std::ffi::c_long;
 use std::time::Duration;
@@ -14,7 +17,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Returns free memory to the system, and never ends. By itself mimalloc does that only in the course of later work, so
 /// a server that has gone quiet would stay at its largest size.
-pub(crate) async fn release_periodically() {
+pub async fn release_periodically() {
     mimalloc::option_set(mimalloc::sys::mi_option_page_max_reclaim, MAX_RECLAIMED_PAGES);
     let mut ticks = tokio::time::interval_at(tokio::time::Instant::now() + RELEASE_PERIOD, RELEASE_PERIOD);
     ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);

@@ -20,11 +20,11 @@ pub(crate) struct ConnectionActivity {
 }
 
 /// Counts one request as open until it is dropped.
-pub(super) struct ActivityGuard(Arc<ConnectionActivity>);
+pub(crate) struct ActivityGuard(Arc<ConnectionActivity>);
 
 impl ConnectionActivity {
     /// Counts a request as open until the returned guard is dropped.
-    pub(super) fn begin_request(self: &Arc<Self>) -> ActivityGuard {
+    pub(crate) fn begin_request(self: &Arc<Self>) -> ActivityGuard {
         self.started.fetch_add(1, Relaxed);
         ActivityGuard(self.clone())
     }
