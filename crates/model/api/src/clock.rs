@@ -19,10 +19,13 @@ pub const CLOCK_OFFSET_HEADER: &str = "coracle-clock-offset";
 /// The source of cluster time: the system time or a frozen instant, plus the offset by which it has been advanced.
 /// Clones share the same offset and sleepers.
 #[derive(Clone, Debug, Default)]
-pub struct Clock {
+pub struct Clock(Arc<Shared>);
+
+#[derive(Debug, Default)]
+struct Shared {
     frozen_at: Option<Time>,
     shift: watch::Sender<OffsetState>,
-    sleepers: Arc<Mutex<Sleepers>>,
+    sleepers: Mutex<Sleepers>,
     /// When the latest stepped advance began.
     advance_start: watch::Sender<Option<Time>>,
     /// The latest suspension of periodic work.
@@ -55,7 +58,7 @@ pub struct Jump<'a> {
 
 impl Drop for Jump<'_> {
     fn drop(&mut self) {
-        self.clock.shift.send_modify(|shift| shift.jumps -= 1);
+        self.clock.0.shift.send_modify(|shift| shift.jumps -= 1);
     }
 }
 
@@ -74,7 +77,7 @@ pub struct SuspensionGuard<'a>(&'a Clock);
 impl Drop for SuspensionGuard<'_> {
     fn drop(&mut self) {
         let end = Some(self.0.now());
-        self.0.suspension.send_modify(|latest| *latest = latest.map(|suspension| Suspension { end, ..suspension }));
+        self.0.0.suspension.send_modify(|latest| *latest = latest.map(|suspension| Suspension { end, ..suspension }));
         self.0.sleepers().wake_all();
     }
 }
@@ -87,17 +90,17 @@ impl Clock {
 
     /// Returns a clock that stays at `at` until [`Clock::advance`] moves it.
     pub fn frozen(at: Time) -> Self {
-        Self { frozen_at: Some(at), ..Self::default() }
+        Self(Arc::new(Shared { frozen_at: Some(at), ..Shared::default() }))
     }
 
     /// Returns the current cluster time.
     pub fn now(&self) -> Time {
-        self.base_time() + self.shift.borrow().advanced
+        self.base_time() + self.0.shift.borrow().advanced
     }
 
     #[expect(clippy::disallowed_methods, reason = "this is the injected clock")]
     fn base_time(&self) -> Time {
-        self.frozen_at.unwrap_or_else(|| Time(jiff::Timestamp::now()))
+        self.0.frozen_at.unwrap_or_else(|| Time(jiff::Timestamp::now()))
     }
 
     /// Moves the clock forward and wakes every sleeper whose deadline has passed.
@@ -107,7 +110,7 @@ impl Clock {
 
     /// Returns the total amount by which the clock has been advanced.
     pub fn offset(&self) -> Duration {
-        self.shift.borrow().advanced
+        self.0.shift.borrow().advanced
     }
 
     /// Returns the offset at which the clock would read `time`, or the current offset if `time` has already passed.
@@ -118,7 +121,7 @@ impl Clock {
     /// Raises the offset to `offset`. The caller drops the returned guard once the woken tasks have finished their
     /// work.
     pub fn jump_to(&self, offset: Duration) -> Jump<'_> {
-        self.shift.send_modify(|shift| {
+        self.0.shift.send_modify(|shift| {
             *shift = OffsetState { advanced: shift.advanced.max(offset), jumps: shift.jumps + 1 };
         });
         let reached = self.now();
@@ -135,7 +138,7 @@ impl Clock {
     /// Waits until no [`Jump`] is in progress, and returns the time. Code that detects missed heartbeats uses this.
     /// Otherwise it could see the new time before the senders have had a chance to renew.
     pub async fn now_after_jump(&self) -> Time {
-        let state = self.shift.subscribe().wait_for(|shift| shift.jumps == 0).await.map(|shift| *shift);
+        let state = self.0.shift.subscribe().wait_for(|shift| shift.jumps == 0).await.map(|shift| *shift);
         self.base_time() + state.unwrap_or_default().advanced
     }
 
@@ -151,7 +154,7 @@ impl Clock {
 
     /// Tells the subscribers that a stepped advance begins now. The caller should let them run before its first step.
     pub fn announce_advance(&self) {
-        self.advance_start.send_replace(Some(self.now()));
+        self.0.advance_start.send_replace(Some(self.now()));
     }
 
     /// Returns a receiver of the time at which the latest stepped advance began. An advance that began earlier counts
@@ -159,7 +162,7 @@ impl Clock {
     ///
     /// A periodic task that normally registers no deadlines can use this to register a few when an advance starts.
     pub fn subscribe_to_advances(&self) -> watch::Receiver<Option<Time>> {
-        let mut advances = self.advance_start.subscribe();
+        let mut advances = self.0.advance_start.subscribe();
         if advances.borrow().is_some() {
             advances.mark_changed();
         }
@@ -168,13 +171,13 @@ impl Clock {
 
     /// Suspends periodic work until the guard is dropped. There must be only one suspension at a time.
     pub fn suspend_periodic_work(&self) -> SuspensionGuard<'_> {
-        self.suspension.send_replace(Some(Suspension { start: self.now(), end: None }));
+        self.0.suspension.send_replace(Some(Suspension { start: self.now(), end: None }));
         SuspensionGuard(self)
     }
 
     /// Returns the latest suspension, which may have ended.
     pub fn suspension(&self) -> Option<Suspension> {
-        *self.suspension.borrow()
+        *self.0.suspension.borrow()
     }
 
     /// Waits for the end of the current suspension, if there is one and `time` lies within it. A periodic task passes
@@ -182,11 +185,11 @@ impl Clock {
     pub async fn wait_while_suspended(&self, time: Time) {
         let applies = |suspension: Suspension| suspension.end.is_none() && suspension.start <= time;
         // The wait cannot fail, because `self` holds the sender.
-        drop(self.suspension.subscribe().wait_for(|latest| !latest.is_some_and(applies)).await);
+        drop(self.0.suspension.subscribe().wait_for(|latest| !latest.is_some_and(applies)).await);
     }
 
     fn sleepers(&self) -> MutexGuard<'_, Sleepers> {
-        self.sleepers.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.sleepers.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Sleeps for `length` of cluster time. See [`Clock::sleep_until`].

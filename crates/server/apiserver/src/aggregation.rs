@@ -29,6 +29,7 @@ pub(crate) use self::groups::Group;
 use self::groups::REGISTRATION_GROUP;
 pub(crate) use self::remote_discovery::{AGGREGATED_DISCOVERY, version_in};
 use crate::resource_metrics;
+use crate::task;
 
 /// How often a server that answers is checked again. These checks are on real time, like other network timeouts.
 const RECHECK_INTERVAL: Duration = Duration::from_secs(30);
@@ -147,7 +148,7 @@ impl Aggregator {
             monitors.retain(|uid, monitor| remote.contains(uid) && !monitor.is_finished());
             self.findings.lock().retain(|uid, _| remote.contains(uid));
             for uid in remote {
-                let spawn = || AbortOnDropHandle::new(tokio::spawn(self.clone().monitor(uid.clone())));
+                let spawn = || AbortOnDropHandle::new(task::spawn(self.clone().monitor(uid.clone())));
                 monitors.entry(uid.clone()).or_insert_with(spawn);
             }
             match changes.next().await {

@@ -59,6 +59,7 @@ pub(crate) fn impersonation_headers(headers: &HeaderMap) -> HeaderMap {
 
 /// The user that the `Impersonate-*` headers describe, if there are any.
 fn impersonated_user(headers: &HeaderMap) -> Option<User> {
+    headers.keys().find(|name| name.as_str().starts_with("impersonate-"))?;
     let mut user = User::default();
     for (name, value) in headers {
         let Some(part) = name.as_str().strip_prefix("impersonate-") else { continue };

@@ -36,6 +36,7 @@ mod router;
 mod server;
 mod signer;
 mod state;
+mod task;
 mod tls;
 mod webhook;
 

@@ -20,6 +20,7 @@ use coracle_registry::controllers::{
     bootstrap, definitions, event_expiry, ip_addresses, kubernetes_service, leader_election, token_use,
 };
 use coracle_store::{Replica, Store};
+use futures::FutureExt;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
@@ -56,8 +57,8 @@ pub(crate) async fn start(
     tasks: &mut JoinSet<()>,
 ) -> anyhow::Result<ForwardLayer> {
     let (revision_sender, definitions_revision) = watch::channel(Revision(0));
-    tasks.spawn(definitions::share(registry.clone(), replica.clone(), revision_sender));
-    tasks.spawn(run_leader_tasks(registry.clone(), replica.clone(), advertised));
+    tasks.spawn(definitions::share(registry.clone(), replica.clone(), revision_sender).boxed());
+    tasks.spawn(run_leader_tasks(registry.clone(), replica.clone(), advertised).boxed());
     while !bootstrap::has_run(registry.reader()) {
         Clock::system().sleep(BOOTSTRAP_POLL_INTERVAL).await;
     }

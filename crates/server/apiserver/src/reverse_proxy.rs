@@ -21,6 +21,7 @@ use tonic::body::Body;
 use crate::authentication::TOKEN_PROTOCOL;
 use crate::dialer::Connection;
 use crate::protocol::websocket_protocols;
+use crate::task;
 use crate::webhook::Stream;
 
 /// Whether the headers ask to switch to another protocol.
@@ -101,7 +102,7 @@ pub(crate) async fn exchange(
     };
     let mut builder = hyper::client::conn::http1::Builder::new();
     let (mut sender, driver) = builder.title_case_headers(true).handshake(Stream(TokioIo::new(stream))).await?;
-    tokio::spawn(closing.clone().run_until_cancelled_owned(driver.with_upgrades()));
+    task::spawn_until(closing.clone(), driver.with_upgrades());
     let client = request.extensions_mut().remove::<OnUpgrade>();
     let mut response = sender.send_request(request).await?;
     if response.status() == StatusCode::SWITCHING_PROTOCOLS {
@@ -113,7 +114,7 @@ pub(crate) async fn exchange(
             let mut server = TokioIo::new(server.await?);
             anyhow::Ok(tokio::io::copy_bidirectional(&mut client, &mut server).await?)
         };
-        tokio::spawn(closing.clone().run_until_cancelled_owned(copy));
+        task::spawn_until(closing.clone(), copy);
     }
     remove_hop_by_hop(response.headers_mut());
     Ok(response.map(Body::new))

@@ -20,6 +20,7 @@ use coracle_registry::request::Interceptor;
 use coracle_registry::storage::{self, State};
 use coracle_registry::{Registry, RegistryConfig, RegistryDependencies};
 use coracle_store::Store;
+use futures::FutureExt;
 use futures::future::{BoxFuture, OptionFuture};
 use http::{Request, Response};
 use parking_lot::Mutex;
@@ -160,7 +161,7 @@ impl Server {
             closing: node_streams.closing.clone(),
         };
         let aggregator = Arc::new(Aggregator::new(registry.clone(), client));
-        tasks.spawn(aggregator.clone().run(replica));
+        tasks.spawn(aggregator.clone().run(replica).boxed());
         let state = Arc::new(ServerState {
             aggregator,
             metrics: ServerMetrics::new(registry.reader()),
@@ -173,12 +174,15 @@ impl Server {
         });
         let router = Router::new(state.clone(), forward);
         let cancel_on_drop = state.node_streams.closing.clone().drop_guard();
-        tasks.spawn(async move {
-            let _guard = cancel_on_drop;
-            std::future::pending().await
-        });
+        tasks.spawn(
+            async move {
+                let _guard = cancel_on_drop;
+                std::future::pending().await
+            }
+            .boxed(),
+        );
         let limits = Limits::new(config.max_requests_inflight, config.body_timeout, config.idle_timeout);
-        tasks.spawn(listener::serve(socket, tls, router.clone(), limits));
+        tasks.spawn(listener::serve(socket, tls, router.clone(), limits).boxed());
         let url = format!("https://{address}");
         Ok(Self { config, state, router, url, trusted_certificates, _tasks: tasks, folder_lock: folder_lock.into() })
     }
@@ -350,12 +354,12 @@ async fn start_controllers(
     tasks: &mut JoinSet<()>,
 ) -> anyhow::Result<()> {
     bootstrap::run(registry, advertised.without_lookup()).await.context("cannot create the built-in objects")?;
-    tasks.spawn(event_expiry::run(registry.clone()));
-    tasks.spawn(definitions::start(registry.clone()));
+    tasks.spawn(event_expiry::run(registry.clone()).boxed());
+    tasks.spawn(definitions::start(registry.clone()).boxed());
     tasks.spawn(ip_addresses::start(registry.clone()));
-    tasks.spawn(leader_election::run(registry.clone()));
-    tasks.spawn(token_use::run(registry.clone()));
+    tasks.spawn(leader_election::run(registry.clone()).boxed());
+    tasks.spawn(token_use::run(registry.clone()).boxed());
     let registry = registry.clone();
-    tasks.spawn(async move { kubernetes_service::run(registry, advertised.find().await).await });
+    tasks.spawn(async move { kubernetes_service::run(registry, advertised.find().await).await }.boxed());
     Ok(())
 }

@@ -11,11 +11,12 @@ use tokio_util::io::StreamReader;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Connection;
+use crate::task;
 
 /// Dropping the connection ends the session. If the session fails, a read gives its error.
 pub(super) fn into_connection(Session { receiver, sender }: Session) -> Connection {
     let (writer, written) = tokio::io::duplex(CHUNK_BYTES);
-    let sending = AbortOnDropHandle::new(tokio::spawn(send(written, sender)));
+    let sending = AbortOnDropHandle::new(task::spawn(send(written, sender)));
     let received = stream::unfold(Some((receiver, sending)), async |state| {
         let (mut receiver, sending) = state?;
         loop {

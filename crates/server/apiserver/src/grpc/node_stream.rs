@@ -17,6 +17,7 @@ use crate::context::CallContext;
 use crate::error::to_grpc;
 use crate::node_streams::AGENT_RESPONSE_TIMEOUT;
 use crate::state::ServerState;
+use crate::task;
 
 /// Authorizes an agent's stream and registers it under its node's name.
 pub(super) struct NodeStreamService(pub(super) Arc<ServerState>);
@@ -51,7 +52,7 @@ impl v1::node_stream_server::NodeStream for NodeStreamService {
         self.authorize(context.user(), &node).map_err(to_grpc)?;
         let (tunnel, outgoing) = Tunnel::new();
         let streams = self.0.node_streams.clone();
-        tokio::spawn(async move { streams.serve_tunnel(node, tunnel, frames).await });
+        task::spawn(async move { streams.serve_tunnel(node, tunnel, frames).await });
         Ok(Response::new(outgoing.map(Ok).boxed()))
     }
 }

@@ -17,6 +17,8 @@ use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 use tonic::body::Body;
 
+use crate::task;
+
 /// The name that the leader's certificate is verified against. Every server's certificate has it.
 const SERVER_NAME: &str = "kubernetes";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
@@ -83,7 +85,7 @@ impl LeaderProxy {
             return self.connect(peer).await.map(LeaderConnection::Http2);
         }
         let (sender, connection) = http1::handshake(dial(&self.http1, peer).await?).await?;
-        tokio::spawn(connection.with_upgrades());
+        task::spawn(connection.with_upgrades());
         Ok(LeaderConnection::Http1(sender))
     }
 
@@ -97,7 +99,7 @@ impl LeaderProxy {
             .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
             .handshake(dial(&self.http2, peer).await?)
             .await?;
-        tokio::spawn(connection);
+        task::spawn(connection);
         Ok(sender)
     }
 }
@@ -133,7 +135,7 @@ impl LeaderConnection {
                         let mut leader = TokioIo::new(leader.await?);
                         anyhow::Ok(tokio::io::copy_bidirectional(&mut client, &mut leader).await?)
                     };
-                    tokio::spawn(peer.ended.clone().run_until_cancelled_owned(copy));
+                    task::spawn_until(peer.ended.clone(), copy);
                 }
                 response
             }

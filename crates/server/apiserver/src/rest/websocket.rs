@@ -22,6 +22,7 @@ use tokio_util::sync::CancellationToken;
 use super::{Reply, RestRequest};
 use crate::authentication::TOKEN_PROTOCOL;
 use crate::protocol::websocket_protocols;
+use crate::task;
 
 /// The size limit of a client's message. It is small because the server discards whatever a watching client sends.
 const MAX_INCOMING_BYTES: usize = 4 << 10;
@@ -60,11 +61,11 @@ pub(super) fn accept(call: &RestRequest, messages: BoxStream<'static, Message>) 
     let etcd_lost = call.head.extensions.get::<CancellationToken>().cloned().unwrap_or_default();
     let messages = messages.take_until(etcd_lost.cancelled_owned()).boxed();
     let write_timeout = call.state.idle_timeout;
-    tokio::spawn(call.state.node_streams.closing.clone().run_until_cancelled_owned(async move {
+    task::spawn_until(call.state.node_streams.closing.clone(), async move {
         if let Ok(connection) = upgrade.await {
             serve(connection, messages, write_timeout).await;
         }
-    }));
+    });
     Ok(reply)
 }
 

@@ -23,6 +23,7 @@ use tokio_util::codec::{BytesCodec, FramedWrite};
 use tokio_util::io::ReaderStream;
 
 use super::{Reply, RestRequest};
+use crate::task;
 
 const SPDY: &str = "SPDY/3.1";
 const SPDY_PROTOCOL: HeaderName = HeaderName::from_static("x-stream-protocol-version");
@@ -144,13 +145,13 @@ impl Handshake {
             None => reply.with_header(UPGRADE, SPDY).with_header(SPDY_PROTOCOL, self.protocol),
         };
         let closing = call.state.node_streams.closing.clone();
-        tokio::spawn(closing.run_until_cancelled_owned(async move {
+        task::spawn_until(closing, async move {
             let is_websocket = self.is_websocket();
             let Ok(io) = self.upgrade.await.map(TokioIo::new) else { return };
             let (incoming, writer) =
                 if is_websocket { websocket(io, Encoding::for_protocol(self.protocol)).await } else { plain(io) };
             serve(incoming, Outgoing(Mutex::new(writer))).await;
-        }));
+        });
         reply
     }
 }

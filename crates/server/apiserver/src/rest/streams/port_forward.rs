@@ -12,7 +12,7 @@ use coracle_proto::v1::session_request::Purpose;
 use coracle_registry::object::Metadata;
 use coracle_registry::request::Request;
 use coracle_tunnel::{Content, MAX_SESSIONS, Session};
-use futures::StreamExt;
+use futures::{FutureExt, StreamExt};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
@@ -70,13 +70,17 @@ async fn serve_websocket(mut incoming: Incoming, outgoing: Outgoing, target_pod:
         let outgoing = outgoing.clone();
         let target_pod = target_pod.clone();
         inputs.push(sender);
-        connections.spawn(async move {
-            if let Err(error) =
-                forward_connection(&target_pod, port, input, &outgoing, |bytes| channel_message(channel, bytes)).await
-            {
-                outgoing.send(channel_message(channel + 1, error.as_bytes())).await;
+        connections.spawn(
+            async move {
+                if let Err(error) =
+                    forward_connection(&target_pod, port, input, &outgoing, |bytes| channel_message(channel, bytes))
+                        .await
+                {
+                    outgoing.send(channel_message(channel + 1, error.as_bytes())).await;
+                }
             }
-        });
+            .boxed(),
+        );
     }
     let read = async {
         while let Some(message) = incoming.next().await {
@@ -122,17 +126,20 @@ async fn serve_spdy(incoming: Incoming, outgoing: Outgoing, target_pod: TargetPo
                 let outgoing = outgoing.clone();
                 let target_pod = target_pod.clone();
                 inputs.insert(data, sender);
-                connections.spawn(async move {
-                    let outcome = match parse_port(&requested_port) {
-                        Ok(port) => {
-                            forward_connection(&target_pod, port, input, &outgoing, |bytes| spdy::data(data, bytes))
-                                .await
-                        }
-                        Err(error) => Err(error.message),
-                    };
-                    let error = outcome.err().map(|error| spdy::data(errors, error.as_bytes())).unwrap_or_default();
-                    outgoing.send([error, spdy::finish(data), spdy::finish(errors)].concat()).await;
-                });
+                connections.spawn(
+                    async move {
+                        let outcome = match parse_port(&requested_port) {
+                            Ok(port) => {
+                                forward_connection(&target_pod, port, input, &outgoing, |bytes| spdy::data(data, bytes))
+                                    .await
+                            }
+                            Err(error) => Err(error.message),
+                        };
+                        let error = outcome.err().map(|error| spdy::data(errors, error.as_bytes())).unwrap_or_default();
+                        outgoing.send([error, spdy::finish(data), spdy::finish(errors)].concat()).await;
+                    }
+                    .boxed(),
+                );
             }
             Event::Data { stream, bytes, is_last } => {
                 let Some(input) = inputs.get(&stream) else { continue };
