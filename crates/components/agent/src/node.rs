@@ -8,7 +8,7 @@ mod status;
 use std::sync::Arc;
 use std::time::Duration;
 
-use coracle_api::{Reason, Result, Time};
+use coracle_api::{Reason, Result, Revision, Time};
 use coracle_client::Patch;
 use coracle_objects::node::{MANAGED_ATTACH_ANNOTATION, REGISTERED_BY_ANNOTATION};
 use coracle_objects::{Node, Resource};
@@ -61,7 +61,8 @@ async fn create_if_missing(agent: &Agent) -> Result<Option<LastReport>> {
     });
     match agent.client.create(&Node::RESOURCE, "", &node).await {
         Err(error) if error.is_already_exists() => Ok(None),
-        created => Ok(Some(LastReport { node_uid: created?.uid, time: agent.clock.now() })),
+        created => created
+            .map(|node| Some(LastReport { node_uid: node.uid, revision: node.revision, time: agent.clock.now() })),
     }
 }
 
@@ -73,6 +74,8 @@ fn status_report<'a>(agent: &'a Agent, node: &'a Node, is_first_report: bool) ->
 pub(crate) struct LastReport {
     /// The uid of the Node. A Node that was deleted and created again needs a first report of its own.
     node_uid: String,
+    /// The revision of that write. While the Node has it, nothing but the heartbeat can be out of date.
+    revision: Revision,
     time: Time,
 }
 
@@ -148,8 +151,16 @@ async fn update_status(agent: &Agent, last_report: &mut Option<LastReport>, earl
             agent.client.patch(&Node::RESOURCE, &agent.node_key(), patch.if_uid(uid)).await?;
         }
     }
-    let patch = Patch::strategic(json!({"status": report.to_patch(now)})).to_status().if_uid(uid);
-    agent.client.patch(&Node::RESOURCE, &agent.node_key(), patch).await?;
+    let revision = node.metadata.resource_version;
+    let is_untouched =
+        last_report.as_ref().is_some_and(|last| last.revision == revision) && !report.differs_from_node();
+    let write = |patch: Patch| agent.client.patch(&Node::RESOURCE, &agent.node_key(), patch.to_status().if_uid(uid));
+    let whole = || Patch::strategic(json!({"status": report.to_patch(now)}));
+    let heartbeat = || Patch::strategic(json!({"status": status::heartbeat_patch(now)})).if_revision(revision);
+    let written = match write(if is_untouched { heartbeat() } else { whole() }).await {
+        Err(error) if is_untouched && error.reason == Reason::Conflict => write(whole()).await?,
+        written => written?,
+    };
     if !node.is_ready() {
         let message = format!("Node {} status is now: NodeReady", agent.machine.name);
         agent.recorder.normal(node.reference(), "NodeReady", message);
@@ -157,6 +168,6 @@ async fn update_status(agent: &Agent, last_report: &mut Option<LastReport>, earl
     if last_time.is_some() {
         *early_by = Duration::ZERO;
     }
-    *last_report = Some(LastReport { node_uid: uid.clone(), time: now });
+    *last_report = Some(LastReport { node_uid: uid.clone(), revision: written.revision, time: now });
     Ok(())
 }

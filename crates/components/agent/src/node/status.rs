@@ -31,6 +31,11 @@ pub(super) fn is_readiness_unknown(node: &Node) -> bool {
     Condition::find(&node.status.conditions, "Ready").is_none_or(|ready| ready.status == ConditionStatus::Unknown)
 }
 
+/// Returns the status for a strategic merge patch that only renews the conditions' heartbeats.
+pub(super) fn heartbeat_patch(now: Time) -> Value {
+    json!({"conditions": CONDITIONS.map(|(r#type, ..)| json!({"type": r#type, "lastHeartbeatTime": now}))})
+}
+
 /// The status that the Node should have, given the one that it has.
 pub(super) struct StatusReport<'a> {
     machine: &'a Machine,
