@@ -1,6 +1,7 @@
 //! The `proxy` subresources of pods, Services and nodes, which pass an HTTP request on to a port.
 
 mod backend;
+mod html;
 mod kubelet;
 mod links;
 

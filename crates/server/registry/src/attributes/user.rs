@@ -33,7 +33,8 @@ pub struct User {
 }
 
 impl User {
-    pub(crate) fn new(name: &str, groups: &[&str]) -> Self {
+    /// Returns a user without a uid or extra fields.
+    pub fn new(name: &str, groups: &[&str]) -> Self {
         Self { name: name.to_owned(), groups: groups.iter().map(ToString::to_string).collect(), ..Self::default() }
     }
 

@@ -18,9 +18,11 @@ impl TokenFile {
         parsed.with_context(|| format!("cannot use --token-auth-file {}", path.display()))
     }
 
-    fn parse(text: &str) -> anyhow::Result<Self> {
+    pub(super) fn parse(text: &str) -> anyhow::Result<Self> {
         let mut users = HashMap::new();
-        for (number, line) in (1..).zip(text.lines()).filter(|(_, line)| !line.is_empty()) {
+        for (number, line) in
+            (1..).zip(text.trim_start_matches('\u{feff}').lines()).filter(|(_, line)| !line.is_empty())
+        {
             let columns = columns(line).with_context(|| format!("line {number}"))?;
             let [token, name, uid, rest @ ..] = &columns[..] else {
                 bail!("line {number} must have at least 3 columns: the token, the user's name and the uid");
@@ -61,7 +63,8 @@ mod tests {
 
     #[test]
     fn only_a_quoted_column_holds_several_groups() {
-        let file = TokenFile::parse("a,ann,1,\"x,y\"\r\n\nb,\"b\"\"o\",2,x,y\nc,old,3\nc,cy,\n,nobody,4\n").unwrap();
+        let file =
+            TokenFile::parse("\u{feff}a,ann,1,\"x,y\"\r\n\nb,\"b\"\"o\",2,x,y\nc,old,3\nc,cy,\n,nobody,4\n").unwrap();
         let seen = |token| file.user(token).map(|user| format!("{} {} {}", user.name, user.uid, user.groups.join("+")));
         let expected = [Some("ann 1 x+y"), Some("b\"o 2 x"), Some("cy  "), None];
         assert_eq!(["a", "b", "c", ""].map(seen), expected.map(|text| text.map(String::from)));

@@ -25,7 +25,7 @@ const DICTIONARY_TEXT: &str = "\
     -8charset=iso-8859-1,utf-,*,enq=0.";
 
 /// Header values by lower-case name.
-pub(in crate::rest::streams) type Headers = HashMap<String, String>;
+pub(crate) type Headers = HashMap<String, String>;
 
 /// The compression state of one connection.
 pub(super) struct Codec {
