@@ -100,6 +100,22 @@ async fn a_day_of_a_cron_job_runs_each_job_in_its_turn() {
 }
 
 #[tokio::test]
+async fn each_status_report_renews_the_heartbeat_and_undoes_what_another_client_wrote() {
+    let (cluster, api) = start_with_nodes(1).await;
+    let info = api.get_node("node01").await["status"]["nodeInfo"].clone();
+    for is_overwritten in [false, false, true, false] {
+        if is_overwritten {
+            api.patch("/api/v1/nodes/node01/status", json!({"status": {"nodeInfo": {"osImage": "other"}}})).await;
+        }
+        advance(&cluster, DAY).await;
+        let node = api.get_node("node01").await;
+        let ready = condition(&node, "Ready");
+        assert!(unix_now(&cluster).await - unix_time(&ready["lastHeartbeatTime"]) < 60, "{ready}");
+        assert_eq!((&ready["reason"], &node["status"]["nodeInfo"]), (&json!("KubeletReady"), &info));
+    }
+}
+
+#[tokio::test]
 async fn a_node_sends_no_heartbeat_at_each_pause_and_its_lease_is_fresh_at_the_end() {
     let (cluster, api) = start_with_nodes(2).await;
     let spec = json!({"schedule": "0 * * * *", "jobTemplate": {"spec": {"template": job_template()}}});

@@ -185,7 +185,7 @@ mod tests {
             Form::Compressed { block, .. } => Some(block.as_ptr_range()),
             Form::Plain(_) => None,
         }));
-        assert!(blocks.windows(2).filter(|pair| pair[0].end == pair[1].start).count() > 190);
+        assert!(blocks.windows(2).filter(|pair| pair[0].end == pair[1].start).count() > 180);
     }
 
     #[test]

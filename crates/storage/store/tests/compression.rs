@@ -1,5 +1,7 @@
 //! Compressing old versions changes nothing that a reader sees.
 
+use std::sync::Arc;
+
 use coracle_api::{ObjectKey, Revision};
 use coracle_store::{Change, Config, Content, Filter, Page, Store, Write};
 
@@ -36,4 +38,19 @@ async fn old_versions_are_compressed_and_are_read_as_they_were_written() {
         let is_in_history = store.watch(PODS, Filter::default(), Revision(record.revision.0 - 1)).is_ok();
         assert_eq!(record.body.is_compressed(), !is_in_history);
     }
+}
+
+#[tokio::test]
+async fn the_history_lets_go_of_a_deleted_version_at_once() {
+    let store = Store::memory(Config::default());
+    let start = store.revision();
+    let write = |expect, change| Write { collection: PODS.into(), key: ObjectKey::cluster("a"), expect, change };
+    let content = Content { body: "text".into(), ..Content::default() };
+    let created = store.commit(write(None, Change::Put(content))).await.unwrap();
+    store.commit(write(Some(created.revision), Change::Delete)).await.unwrap();
+    assert_eq!(Arc::strong_count(&created), 1);
+
+    let mut resumed = store.watch(PODS, Filter::default(), start).unwrap();
+    let replayed = Vec::from_iter(std::iter::from_fn(|| resumed.try_next()));
+    assert!(replayed.len() == 2 && replayed.iter().all(|event| event.record.body == "text"));
 }
