@@ -22,10 +22,10 @@ def expect_hours_run(cluster: Cluster, name: str, hours: int) -> None:
     expect("hours until the last successful run", (succeeded - created) // timedelta(hours=1), hours)
 
 
-def measure_hourly_runs(cluster: Cluster) -> None:
+def measure_hourly_runs(cluster: Cluster, hours: int) -> None:
     cluster.create(cron_job("tick"))
-    advances = cluster.repeat(1, lambda _: cluster.advance("12h"), each=12)
-    expect_hours_run(cluster, "tick", 12 * advances)
+    advances = cluster.repeat(1, lambda _: cluster.advance(f"{hours}h"), each=hours)
+    expect_hours_run(cluster, "tick", hours * advances)
 
 
 @row("A CronJob's run in an advance over N runs", 48)
@@ -47,8 +47,16 @@ def cron_jobs(cluster: Cluster, size: int) -> None:
 
 @row("A CronJob's run in an advance among N nodes", 30)
 def advance_nodes(cluster: Cluster, size: int) -> None:
+    """The advance is long, so that its pauses are measured and not the heartbeats at its end, which are the next row."""
     cluster.up(nodes=size)
-    measure_hourly_runs(cluster)
+    measure_hourly_runs(cluster, hours=240)
+    expect("ready nodes", cluster.count("/api/v1/nodes", is_ready), size)
+
+
+@row("A node's heartbeats in an advance, of N nodes", 30)
+def advance_heartbeats(cluster: Cluster, size: int) -> None:
+    cluster.up(nodes=size)
+    cluster.repeat(1, lambda _: cluster.advance("12h"), each=size)
     expect("ready nodes", cluster.count("/api/v1/nodes", is_ready), size)
 
 
@@ -57,7 +65,7 @@ def advance_pods(cluster: Cluster, size: int) -> None:
     cluster.up(nodes=30)
     cluster.create(workload("Deployment", "web", replicas=size))
     cluster.advance("2h")
-    measure_hourly_runs(cluster)
+    measure_hourly_runs(cluster, hours=12)
     expect("ready pods", cluster.count(PODS, is_ready), size)
 
 
