@@ -260,10 +260,8 @@ impl Strategy for BuiltinStrategy {
 
     fn fields(&self, object: &Value) -> Vec<(Cow<'static, str>, String)> {
         let all = self.row.fields.iter().map(|(label, read)| (Cow::Borrowed(*label), read(object)));
-        // The store keeps this vector, so it must not grow by doubling.
         let mut fields = Vec::with_capacity(self.row.fields.len());
         fields.extend(all.filter(|(_, value)| !value.is_empty()));
-        fields.shrink_to_fit();
         fields
     }
 

@@ -12,7 +12,7 @@ use coracle_custom::Definition;
 use coracle_json::Value;
 use coracle_kinds::{Kind, Subresource};
 use coracle_schema::{Schema, builtin};
-use coracle_store::Summary;
+use coracle_store::{Fields, Summary};
 use foldhash::HashMap;
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::Notify;
@@ -289,7 +289,7 @@ pub fn summariser(profile: Profile) -> impl Fn(&str, &[u8]) -> Summary + Send + 
         all_builtin(profile).map(|each| (&*each.collection, &each.stored)).collect();
     move |collection, body| {
         let object = without_lists::parse_without_lists(&object::without_managers(body));
-        let fields = by_collection.get(collection).map(|stored| stored.strategy.fields(&object));
+        let fields = by_collection.get(collection).map(|stored| Fields::new(&stored.strategy.fields(&object)));
         Summary { fields: fields.unwrap_or_default(), ..object::summarise(&object) }
     }
 }

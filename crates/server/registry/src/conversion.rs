@@ -7,7 +7,7 @@ use std::sync::Arc;
 use coracle_api::{Clock, Profile, Result};
 use coracle_json::Value;
 use coracle_kinds::Kind;
-use coracle_store::Record;
+use coracle_store::{Fields, Record};
 
 use crate::catalog::{ResourceInfo, builtin_in_version};
 use crate::errors::{MAX_BODY_BYTES, too_large};
@@ -73,7 +73,7 @@ impl Converter {
             return Err(too_large());
         }
         if !served.kind.custom {
-            content.summary.fields = served.stored.strategy.fields(stored);
+            content.summary.fields = Fields::new(&served.stored.strategy.fields(stored));
         }
         Ok(content)
     }

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use coracle_api::{Result, Revision, Status};
 use coracle_json::{Value, write_string};
-use coracle_store::{Content, Record, Summary};
+use coracle_store::{Content, Fields, Record, Summary};
 use serde::de::IgnoredAny;
 
 pub use self::metadata::{Metadata, push};
@@ -70,7 +70,7 @@ pub fn encode(object: &Value) -> Content {
 /// Returns the metadata that the store keeps beside an object's bytes, without the selectable fields.
 pub fn summarise(object: &Value) -> Summary {
     let is_deleting = !object.meta("deletionTimestamp").is_null();
-    Summary { uid: object.uid().to_owned(), is_deleting, labels: object.labels(), fields: Vec::new() }
+    Summary { uid: object.uid().to_owned(), is_deleting, labels: object.labels(), fields: Fields::default() }
 }
 
 /// Splits a body into the bytes before `"metadata":{` and the bytes from that opening brace on.

@@ -1,12 +1,12 @@
 //! One version of one object, as the store holds it.
 
-use std::borrow::Cow;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use coracle_api::{Labels, ObjectKey, Revision};
 
 use crate::body::{Body, Compressor};
+use crate::fields::Fields;
 
 /// The selectable field by which records and watchers are indexed, because every agent watches its node's pods.
 pub(crate) const NODE_NAME_FIELD: &str = "spec.nodeName";
@@ -21,13 +21,13 @@ pub struct Summary {
     /// The object's labels.
     pub labels: Labels,
     /// The name and value of each field that a field selector may test, other than the object's name and namespace.
-    pub fields: Vec<(Cow<'static, str>, String)>,
+    pub fields: Fields,
 }
 
 impl Summary {
     /// Returns the value of a selectable field, or the empty string if the object does not have it.
     pub fn field(&self, name: &str) -> &str {
-        self.fields.iter().find(|(field, _)| field == name).map_or("", |(_, value)| value)
+        self.fields.get(name).unwrap_or_default()
     }
 }
 

@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 use coracle_api::{ObjectKey, Revision};
 use coracle_sled::{OpenError, Sled};
-use coracle_store::{Change, Config, Content, LocalStorage, Record, Store, Summary, Write};
+use coracle_store::{Change, Config, Content, Fields, LocalStorage, Record, Store, Summary, Write};
 
 const PODS: &str = "pods";
 
@@ -24,7 +24,11 @@ fn summarise(_collection: &str, body: &[u8]) -> Summary {
     let mut words = body.split(|byte| *byte == b',').map(|word| String::from_utf8_lossy(word).into_owned());
     let app = words.next().unwrap_or_default();
     let node = words.next().unwrap_or_default();
-    Summary { labels: [("app".into(), app)].into(), fields: vec![("spec.nodeName".into(), node)], ..Summary::default() }
+    Summary {
+        labels: [("app".into(), app)].into(),
+        fields: Fields::new(&[("spec.nodeName", node)]),
+        ..Summary::default()
+    }
 }
 
 fn try_open(dir: &Path) -> Result<Store, OpenError> {

@@ -7,7 +7,7 @@ use anyhow::{Context, ensure};
 use coracle_api::{Profile, Result, Status, Version};
 use coracle_json::Value;
 use coracle_kinds::Kind;
-use coracle_store::{Content, Filter, Record, Store, WatchEnd};
+use coracle_store::{Content, Fields, Filter, Record, Store, WatchEnd};
 use futures::future::try_join_all;
 use serde::{Deserialize, Serialize};
 
@@ -133,7 +133,7 @@ fn with_defaults(kind: &Kind, record: &Record) -> Result<Option<Content>> {
     kind.strategy.default(&kind.schema, &mut value);
     Ok((value != stored).then(|| {
         let mut content = object::encode(&value);
-        content.summary.fields = kind.strategy.fields(&value);
+        content.summary.fields = Fields::new(&kind.strategy.fields(&value));
         content
     }))
 }
