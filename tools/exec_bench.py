@@ -1,6 +1,6 @@
 """Times an operator's end-to-end test through its own chart, from the start of the cluster to its end.
 
-cargo build --profile fast
+cargo build --profile fast --bin coracle
 CORACLE_BIN=target/fast python -m tools.exec_bench
 """
 

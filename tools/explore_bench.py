@@ -1,6 +1,6 @@
 """Measures `coracle explore` on an example operator: its time, its findings, its silence and its replays.
 
-cargo build --profile fast && cargo build -p example-explore
+cargo build --profile fast --bin coracle && cargo build -p example-explore
 python -m tools.explore_bench rust --silent 20 --bugs --replays 10
 """
 

@@ -1,6 +1,6 @@
 """Starts control planes on this machine, measures them with coracle-bench, and prints the figures. Linux only.
 
-cargo build --profile fast -p coracle-cli -p coracle-bench
+cargo build --profile fast -p coracle-cli -p coracle-bench --bin coracle --bin coracle-bench
 python -m tools.bench compare
 python -m tools.bench growth
 python -m tools.bench scale --json scale.json && python -m tools.bench plot scale.json > docs/scale.svg
