@@ -47,7 +47,7 @@ def cron_jobs(cluster: Cluster, size: int) -> None:
 
 @row("A CronJob's run in an advance among N nodes", 30)
 def advance_nodes(cluster: Cluster, size: int) -> None:
-    """The advance is long, so that its pauses are measured and not the heartbeats at its end, which are the next row."""
+    """The advance is long, so that this measures its pauses. The heartbeats at its end are the next row."""
     cluster.up(nodes=size)
     measure_hourly_runs(cluster, hours=240)
     expect("ready nodes", cluster.count("/api/v1/nodes", is_ready), size)
