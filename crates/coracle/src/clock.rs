@@ -9,6 +9,7 @@ use anyhow::Context;
 use coracle_api::Time;
 use coracle_proto::v1::{FollowClockRequest, FollowClockResponse};
 use futures::StreamExt;
+use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
@@ -174,6 +175,10 @@ impl Clock {
     }
 
     fn set_timer(&self, deadline: impl FnOnce(Time) -> Time) -> Timer {
+        // The first timer that a woken task sets ends the wait for it, but the task may go on to set an earlier one. So
+        // the clock reports work until the task has yielded, which is when the runtime gets to a newly spawned task.
+        let is_answer = self.state.borrow().unanswered > 0;
+        let working = is_answer.then(|| self.working());
         let mut key = TimerKey::default();
         self.state.send_modify(|state| {
             let now = state.now();
@@ -184,6 +189,9 @@ impl Clock {
                 state.unanswered = state.unanswered.saturating_sub(1);
             }
         });
+        if let (Some(working), Ok(runtime)) = (working, Handle::try_current()) {
+            runtime.spawn(async move { drop(working) });
+        }
         Timer { clock: self.clone(), key }
     }
 }
