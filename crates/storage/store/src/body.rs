@@ -117,9 +117,9 @@ pub(crate) struct Compressor {
 }
 
 impl Compressor {
-    /// Returns a compressor that puts consecutive blocks and dictionaries into one buffer, for bodies that are dropped in the order in
-    /// which they were compressed. Allocated singly, they would fill the gaps between other objects, and keep the
-    /// allocator from returning that memory once those objects are gone.
+    /// Returns a compressor that puts consecutive blocks and dictionaries into one buffer, for bodies that are dropped in
+    /// the order in which they were compressed. Allocated singly, they would fill the gaps between other objects, and
+    /// keep the allocator from returning that memory once those objects are gone.
     pub(crate) fn packed() -> Self {
         Self { buffer: Some(BytesMut::new()), ..Self::default() }
     }
@@ -182,10 +182,14 @@ mod tests {
         let packed = Vec::from_iter(plain.iter().filter_map(|body| compressor.compress(body)));
         assert!(packed == plain);
         let blocks = Vec::from_iter(packed.iter().filter_map(|body| match &body.0 {
-            Form::Compressed { block, .. } => Some(block.as_ptr_range()),
+            Form::Compressed { block, dictionary, .. } => {
+                // A new dictionary lies just before the first block that uses it.
+                let (block, dictionary) = (block.as_ptr_range(), dictionary.as_ptr_range());
+                Some(if dictionary.end == block.start { dictionary.start..block.end } else { block })
+            }
             Form::Plain(_) => None,
         }));
-        assert!(blocks.windows(2).filter(|pair| pair[0].end == pair[1].start).count() > 180);
+        assert!(blocks.windows(2).filter(|pair| pair[0].end == pair[1].start).count() > 190);
     }
 
     #[test]
