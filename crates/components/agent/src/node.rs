@@ -158,7 +158,7 @@ async fn update_status(agent: &Agent, last_report: &mut Option<LastReport>, earl
     let whole = || Patch::strategic(json!({"status": report.to_patch(now)}));
     let heartbeat = || Patch::strategic(json!({"status": status::heartbeat_patch(now)})).if_revision(revision);
     let written = match write(if is_untouched { heartbeat() } else { whole() }).await {
-        Err(error) if is_untouched && error.reason == Reason::Conflict => write(whole()).await?,
+        Err(error) if is_untouched && error.is_conflict() => write(whole()).await?,
         written => written?,
     };
     if !node.is_ready() {

@@ -17,6 +17,7 @@ use crate::protocol::websocket_protocols;
 
 /// A browser cannot set headers on a WebSocket, so it offers its token as a subprotocol that begins with this.
 pub(crate) const TOKEN_PROTOCOL: &str = "base64url.bearer.authorization.k8s.io.";
+const IMPERSONATE_PREFIX: &str = "impersonate-";
 
 /// Returns the user of the first valid credential. A request without credentials is anonymous, and a request with only
 /// invalid ones gets 401.
@@ -53,16 +54,16 @@ pub(crate) fn impersonate(
 
 /// Returns the `Impersonate-*` headers alone.
 pub(crate) fn impersonation_headers(headers: &HeaderMap) -> HeaderMap {
-    let selected = headers.iter().filter(|(name, _)| name.as_str().starts_with("impersonate-"));
+    let selected = headers.iter().filter(|(name, _)| name.as_str().starts_with(IMPERSONATE_PREFIX));
     selected.map(|(name, value)| (name.clone(), value.clone())).collect()
 }
 
 /// The user that the `Impersonate-*` headers describe, if there are any.
 fn impersonated_user(headers: &HeaderMap) -> Option<User> {
-    headers.keys().find(|name| name.as_str().starts_with("impersonate-"))?;
+    headers.keys().find(|name| name.as_str().starts_with(IMPERSONATE_PREFIX))?;
     let mut user = User::default();
     for (name, value) in headers {
-        let Some(part) = name.as_str().strip_prefix("impersonate-") else { continue };
+        let Some(part) = name.as_str().strip_prefix(IMPERSONATE_PREFIX) else { continue };
         let value = String::from_utf8_lossy(value.as_bytes()).into_owned();
         match (part, part.strip_prefix("extra-")) {
             ("user", _) => user.name = value,

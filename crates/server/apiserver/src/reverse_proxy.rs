@@ -108,14 +108,17 @@ pub(crate) async fn exchange(
     if response.status() == StatusCode::SWITCHING_PROTOCOLS {
         let client =
             client.ok_or_else(|| anyhow!("the server switched protocols, which the client did not ask for"))?;
-        let server = hyper::upgrade::on(&mut response);
-        let copy = async move {
-            let mut client = TokioIo::new(client.await?);
-            let mut server = TokioIo::new(server.await?);
-            anyhow::Ok(tokio::io::copy_bidirectional(&mut client, &mut server).await?)
-        };
-        task::spawn_until(closing.clone(), copy);
+        copy_after_upgrade(client, hyper::upgrade::on(&mut response), closing.clone());
     }
     remove_hop_by_hop(response.headers_mut());
     Ok(response.map(Body::new))
+}
+
+/// Copies bytes both ways once both connections have switched protocols, until they close or `end` is cancelled.
+pub(crate) fn copy_after_upgrade(client: OnUpgrade, server: OnUpgrade, end: CancellationToken) {
+    task::spawn_until(end, async move {
+        let mut client = TokioIo::new(client.await?);
+        let mut server = TokioIo::new(server.await?);
+        anyhow::Ok(tokio::io::copy_bidirectional(&mut client, &mut server).await?)
+    });
 }

@@ -30,6 +30,9 @@ impl RestingSchedule {
     /// Sets an alarm for the next sync of each autoscaler in a namespace.
     pub(super) fn wake_namespace(&self, namespace: &str) {
         let mut due = self.due.lock();
+        if due.next().is_none() {
+            return;
+        }
         let first = ObjectKey::new(namespace, "");
         let in_namespace = due.starting_at(&first).take_while(|(key, _)| key.namespace == namespace);
         for (key, time) in Vec::from_iter(in_namespace.map(|(key, time)| (key.clone(), *time))) {

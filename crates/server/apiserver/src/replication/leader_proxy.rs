@@ -17,6 +17,7 @@ use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 use tonic::body::Body;
 
+use crate::reverse_proxy::copy_after_upgrade;
 use crate::task;
 
 /// The name that the leader's certificate is verified against. Every server's certificate has it.
@@ -129,13 +130,7 @@ impl LeaderConnection {
                 let client = hyper::upgrade::on(&mut request);
                 let mut response = sender.send_request(request).await?;
                 if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-                    let leader = hyper::upgrade::on(&mut response);
-                    let copy = async move {
-                        let mut client = TokioIo::new(client.await?);
-                        let mut leader = TokioIo::new(leader.await?);
-                        anyhow::Ok(tokio::io::copy_bidirectional(&mut client, &mut leader).await?)
-                    };
-                    task::spawn_until(peer.ended.clone(), copy);
+                    copy_after_upgrade(client, hyper::upgrade::on(&mut response), peer.ended.clone());
                 }
                 response
             }
