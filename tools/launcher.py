@@ -4,6 +4,7 @@ The end-to-end tests, the benchmarks and the robustness checker all start Coracl
 It needs only the standard library.
 """
 
+import atexit
 import os
 import random
 import re
@@ -47,27 +48,27 @@ def wait_for(
 
 
 def free_port() -> int:
-    """Returns an unused port on loopback.
+    """Returns an unused TCP port on loopback, which stays free while its server starts or restarts.
 
-    The port is below the kernel's range for outgoing connections. Otherwise one of those could take it while its server
-    restarts.
+    The port is below the range from which the kernel picks ports. This process also keeps the UDP port of the same
+    number until it exits, so no other call returns it, in this process or another.
     """
     while True:
-        port = random.SystemRandom().randrange(20000, 30000)
+        address = ("127.0.0.1", random.SystemRandom().randrange(20000, 30000))
+        reservation = socket.socket(type=socket.SOCK_DGRAM)
         with socket.socket() as probe:
             try:
-                probe.bind(("127.0.0.1", port))
+                reservation.bind(address)
+                probe.bind(address)
             except OSError:
+                reservation.close()
                 continue
-            return port
+        atexit.register(reservation.close)
+        return address[1]
 
 
 def free_ports(count: int) -> list[int]:
-    """Returns this many different unused ports."""
-    ports: set[int] = set()
-    while len(ports) < count:
-        ports.add(free_port())
-    return list(ports)
+    return [free_port() for _ in range(count)]
 
 
 class Process:

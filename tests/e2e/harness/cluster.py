@@ -1,11 +1,10 @@
 """A cluster that runs as one process, or as a separate program for each component."""
 
-import re
 from pathlib import Path
 
 from harness.kubectl import Kubectl
 from harness.programs import EXAMPLES, Processes, run
-from tools.launcher import Argument, Process, built
+from tools.launcher import Argument, Process, built, free_port
 
 NODES = ("node01", "node02", "node03")
 CONTROL_PLANE = ("scheduler", "node-controller", "controllers")
@@ -17,7 +16,7 @@ class Cluster:
         self.dir = folder / "cluster"
         self.kubeconfig = self.dir / "kubeconfig"
         self.kubectl = Kubectl(self.kubeconfig, folder / "kubectl-cache")
-        self.port = 0
+        self.port = free_port()
         self.running: dict[str, Process] = {}
         self.server_command: tuple[Argument, ...] = ()
 
@@ -43,12 +42,11 @@ class Cluster:
         return self
 
     def start_server(self) -> None:
-        """Starts the API server: the first time on a free port, and afterwards on that same port."""
+        """Starts the API server, each time on the same port."""
         self.kubeconfig.unlink(missing_ok=True)
         command = (*self.server_command, f"--dir={self.dir}", f"--port={self.port}")
         self.running["server"] = self.processes.start("server", *command)
         self.server.wait_for_file(self.kubeconfig)
-        self.port = int(re.findall(r"https://127\.0\.0\.1:(\d+)", self.kubeconfig.read_text())[0])
 
     def start(self, component: str, *flags: str, name: str = "", kubeconfig: Path | None = None) -> None:
         name = name or component
