@@ -1,28 +1,37 @@
 //! Identifiers for resources, objects and revisions.
 
-use std::borrow::Cow;
 use std::fmt;
 use std::num::ParseIntError;
 use std::str::FromStr;
+
+use compact_str::CompactString;
 
 /// One version of a resource, such as `apps/v1` `deployments`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ResourceId {
     /// The API group, which is empty for the core group.
-    pub group: Cow<'static, str>,
-    pub version: Cow<'static, str>,
-    pub plural: Cow<'static, str>,
+    pub group: CompactString,
+    pub version: CompactString,
+    pub plural: CompactString,
 }
 
 impl ResourceId {
     /// Builds an identifier from constants, without allocating.
     pub const fn of(group: &'static str, version: &'static str, plural: &'static str) -> Self {
-        Self { group: Cow::Borrowed(group), version: Cow::Borrowed(version), plural: Cow::Borrowed(plural) }
+        Self {
+            group: CompactString::const_new(group),
+            version: CompactString::const_new(version),
+            plural: CompactString::const_new(plural),
+        }
     }
 
     /// Builds an identifier from strings that are known only at run time.
-    pub fn new(group: impl Into<String>, version: impl Into<String>, plural: impl Into<String>) -> Self {
-        Self { group: Cow::Owned(group.into()), version: Cow::Owned(version.into()), plural: Cow::Owned(plural.into()) }
+    pub fn new(group: impl AsRef<str>, version: impl AsRef<str>, plural: impl AsRef<str>) -> Self {
+        Self {
+            group: CompactString::new(group),
+            version: CompactString::new(version),
+            plural: CompactString::new(plural),
+        }
     }
 
     /// Returns the `apiVersion`, such as `v1` or `apps/v1`.

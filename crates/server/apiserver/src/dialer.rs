@@ -7,6 +7,7 @@ mod backend;
 mod endpoints;
 mod mapping;
 mod session;
+mod stream;
 
 use std::io;
 use std::net::SocketAddr;
@@ -18,17 +19,12 @@ use coracle_objects::network::{IP_ADDRESSES, is_cluster_ip};
 use coracle_proto::v1::SessionRequest;
 use coracle_proto::v1::session_request::Purpose;
 use coracle_registry::storage::Reader;
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, lookup_host};
 
 pub(crate) use self::backend::{Backend, DialError, PodPort, ServicePort};
 pub use self::mapping::{ServiceMapping, ServiceMappings, ServicePorts, ServiceTarget};
+pub(crate) use self::stream::{Io, Stream};
 use crate::node_streams::NodeStreams;
-
-/// A stream of bytes in both directions.
-pub(crate) trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
-
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
 
 /// A connection to a backend, without TLS.
 pub(crate) type Connection = Box<dyn Io>;

@@ -14,15 +14,13 @@ use hyper_util::rt::TokioIo;
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
 use tokio_rustls::TlsConnector;
-use tokio_util::either::Either;
 use tokio_util::sync::CancellationToken;
 use tonic::body::Body;
 
 use crate::authentication::TOKEN_PROTOCOL;
-use crate::dialer::Connection;
+use crate::dialer::{Connection, Stream};
 use crate::protocol::websocket_protocols;
 use crate::task;
-use crate::webhook::Stream;
 
 /// Whether the headers ask to switch to another protocol.
 pub(crate) fn is_upgrade(headers: &HeaderMap) -> bool {
@@ -93,15 +91,15 @@ pub(crate) async fn exchange(
     closing: &CancellationToken,
 ) -> anyhow::Result<Response<Body>> {
     let stream = match tls {
-        None => Either::Right(connection),
+        None => Stream::new(connection),
         Some((config, name)) => {
             let handshake =
                 TlsConnector::from(Arc::new(config)).connect(ServerName::try_from(name.to_owned())?, connection);
-            Either::Left(handshake.await.map_err(|error| anyhow!("tls: {error}"))?)
+            Stream::new(handshake.await.map_err(|error| anyhow!("tls: {error}"))?)
         }
     };
     let mut builder = hyper::client::conn::http1::Builder::new();
-    let (mut sender, driver) = builder.title_case_headers(true).handshake(Stream(TokioIo::new(stream))).await?;
+    let (mut sender, driver) = builder.title_case_headers(true).handshake(stream).await?;
     task::spawn_until(closing.clone(), driver.with_upgrades());
     let client = request.extensions_mut().remove::<OnUpgrade>();
     let mut response = sender.send_request(request).await?;

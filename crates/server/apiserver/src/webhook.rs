@@ -11,20 +11,18 @@ use std::time::Duration;
 
 use address::ServiceRoute;
 use anyhow::anyhow;
-use bytes::Bytes;
 use connector::Connector;
-pub(crate) use connector::Stream;
 use coracle_api::Result;
 use coracle_json::{Value, json};
 use coracle_registry::webhook::WebhookClient;
 use futures::future::BoxFuture;
-use http_body_util::Full;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use parking_lot::Mutex;
 
 use crate::dialer::{DialError, Dialer, ServicePort, ServiceTarget};
 
-type Client = hyper_util::client::legacy::Client<Connector, Full<Bytes>>;
+/// It has the same stream and body types as the reverse proxy, so that hyper's client is compiled once for both.
+type Client = hyper_util::client::legacy::Client<Connector, tonic::body::Body>;
 
 /// The size at which the cache of clients is cleared. Test suites use a new certificate and port for each run, so the
 /// cache would otherwise grow without bound.

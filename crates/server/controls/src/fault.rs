@@ -244,7 +244,9 @@ pub(crate) fn resolve_collections(name: &str, subresource: Option<&str>, kinds: 
         name.split_once('.').map_or((name, None), |(short_name, group)| (short_name, Some(group)));
     let is_named = |info: &&Arc<ResourceInfo>| {
         let kind = &info.kind;
-        let mut names = [&kind.name, &kind.resource.plural, &kind.singular].into_iter().chain(&kind.short_names);
+        let mut names = [&*kind.name, &kind.resource.plural, &kind.singular]
+            .into_iter()
+            .chain(kind.short_names.iter().map(AsRef::as_ref));
         group.is_none_or(|group| group == kind.resource.group)
             && names.any(|each| each.eq_ignore_ascii_case(short_name))
     };

@@ -53,7 +53,7 @@ impl From<&KeptWrite> for RecentWrite {
             by_component: client.kind == ClientKind::Component,
             verb: verb.name(),
             resource: target.resource.clone(),
-            subresource: target.subresource.clone(),
+            subresource: target.subresource.to_string(),
             key: ObjectKey::new(&target.key.namespace, name.as_str()),
         }
     }

@@ -5,6 +5,7 @@ mod user;
 
 use coracle_api::selector::FieldSelector;
 use coracle_api::{ObjectKey, ResourceId};
+use coracle_json::Text;
 
 pub use self::options::{DeleteOptions, FieldValidation, PatchType, Preconditions, WriteOptions};
 pub(crate) use self::user::CREDENTIAL_ID;
@@ -58,7 +59,7 @@ pub struct Target {
     /// The namespace and the name. For a list or a watch, the name is the one that the field selector requires, if any.
     pub key: ObjectKey,
     /// The name of the subresource, which is empty for the object itself.
-    pub subresource: String,
+    pub subresource: Text,
     /// The `spec.nodeName` that the field selector of a list or a watch requires, if any.
     pub node: String,
 }
@@ -66,7 +67,7 @@ pub struct Target {
 impl Target {
     /// Returns the target for one object.
     pub fn object(resource: ResourceId, key: ObjectKey) -> Self {
-        Self { resource, key, subresource: String::new(), node: String::new() }
+        Self { resource, key, subresource: Text::default(), node: String::new() }
     }
 
     /// Returns the target for all objects in a namespace, or in the whole cluster if `namespace` is empty.
@@ -75,7 +76,7 @@ impl Target {
     }
 
     /// Returns the target for a subresource of the same object.
-    pub fn with_subresource(self, subresource: impl Into<String>) -> Self {
+    pub fn with_subresource(self, subresource: impl Into<Text>) -> Self {
         Self { subresource: subresource.into(), ..self }
     }
 }

@@ -390,7 +390,7 @@ fn record_target(span: &Span, verb: Verb, target: &Target) {
     span.record("verb", verb.name());
     span.record("resource", tracing::field::display(&target.resource));
     for (field, value) in
-        [("subresource", &target.subresource), ("namespace", &target.key.namespace), ("name", &target.key.name)]
+        [("subresource", target.subresource.as_str()), ("namespace", &target.key.namespace), ("name", &target.key.name)]
     {
         if !value.is_empty() {
             span.record(field, value);

@@ -5,6 +5,7 @@ use std::fmt;
 use std::time::Duration;
 
 use coracle_api::ResourceId;
+use coracle_json::Text;
 use coracle_metrics::latency_histogram;
 use coracle_registry::attributes::{Target, Verb};
 use parking_lot::Mutex;
@@ -28,7 +29,7 @@ pub(crate) struct Row(usize);
 struct RouteMetrics {
     verb: &'static str,
     resource: ResourceId,
-    subresource: String,
+    subresource: Text,
     scope: &'static str,
     latency: Histogram,
     codes: Vec<(u16, u64)>,
@@ -36,7 +37,7 @@ struct RouteMetrics {
 
 impl RouteMetrics {
     fn new(verb: &'static str, resource: ResourceId, subresource: &str, scope: &'static str) -> Self {
-        let subresource = subresource.to_owned();
+        let subresource = subresource.into();
         Self { verb, resource, subresource, scope, latency: latency_histogram(KUBERNETES_BUCKETS), codes: Vec::new() }
     }
 

@@ -7,16 +7,16 @@ use coracle_store::Peer;
 use http::header::{EXPECT, HOST, UPGRADE};
 use http::{Request, Response, StatusCode, Uri, Version};
 use hyper::client::conn::{http1, http2};
-use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::rt::{TokioExecutor, TokioTimer};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName};
 use tokio::net::TcpStream;
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
-use tokio_rustls::client::TlsStream;
 use tonic::body::Body;
 
+use crate::dialer::{Connection, Stream};
 use crate::reverse_proxy::copy_after_upgrade;
 use crate::task;
 
@@ -46,11 +46,12 @@ pub(super) enum LeaderConnection {
     Http2(http2::SendRequest<Body>),
 }
 
-async fn dial(tls: &TlsConnector, peer: &Peer) -> anyhow::Result<TokioIo<TlsStream<TcpStream>>> {
+async fn dial(tls: &TlsConnector, peer: &Peer) -> anyhow::Result<Stream> {
     let connect = async {
         let stream = TcpStream::connect(&*peer.address).await?;
         stream.set_nodelay(true)?;
-        Ok(TokioIo::new(tls.connect(ServerName::try_from(SERVER_NAME)?, stream).await?))
+        let stream = tls.connect(ServerName::try_from(SERVER_NAME)?, Box::new(stream) as Connection).await?;
+        Ok(Stream::new(stream))
     };
     timeout(CONNECT_TIMEOUT, connect).await.unwrap_or_else(|_| Err(anyhow::anyhow!("timed out")))
 }

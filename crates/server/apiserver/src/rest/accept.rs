@@ -13,32 +13,40 @@ type Rank = (f32, isize);
 
 /// One entry of an `Accept` header, or a `Content-Type`.
 #[derive(Clone, Copy)]
-pub(super) struct MediaType<'a>(pub(super) &'a str);
+pub(super) struct MediaType<'a> {
+    /// The type and subtype, such as `application/json`.
+    pub(super) essence: &'a str,
+    /// What follows the first semicolon.
+    parameters: Option<&'a str>,
+}
 
 impl<'a> MediaType<'a> {
-    /// Returns the type and subtype without parameters, such as `application/json`.
-    pub(super) fn essence(self) -> &'a str {
-        self.0.split(';').next().unwrap_or_default().trim()
+    pub(super) fn parse(text: &'a str) -> Self {
+        let (essence, parameters) = text.split_once(';').unzip();
+        Self { essence: essence.unwrap_or(text).trim_ascii(), parameters }
     }
 
     fn parameter(self, name: &str) -> Option<&'a str> {
-        let mut parameters = self.0.split(';').skip(1).filter_map(|item| item.split_once('='));
+        let mut parameters = self.parameters?.split(';').filter_map(|item| item.split_once('='));
         parameters.find(|(key, _)| key.trim() == name).map(|(_, value)| value.trim())
     }
 
     fn rank(self) -> Rank {
         let quality = self.parameter("q").map_or(1.0, |text| text.parse().unwrap_or(0.0));
-        (quality, -self.essence().matches('*').count().cast_signed())
+        (quality, -self.essence.bytes().filter(|byte| *byte == b'*').count().cast_signed())
     }
 
     /// Returns the format that this media type asks for, or `None` if the server does not support it.
     fn response_format(self) -> Option<ResponseFormat> {
-        let encoding = match self.essence() {
+        let encoding = match self.essence {
             "*/*" | "application/*" | JSON => Encoding::Json,
             YAML => Encoding::Yaml,
             PROTOBUF => Encoding::Protobuf,
             _ => return None,
         };
+        if self.parameters.is_none() {
+            return Some(ResponseFormat { encoding, ..ResponseFormat::DEFAULT });
+        }
         let [kind, group, version] = ["as", "g", "v"].map(|name| self.parameter(name));
         let shape = match (kind, group, version) {
             (None, None, None) => Shape::Object,
@@ -112,17 +120,19 @@ pub(super) fn negotiate(header: &str, is_offered: impl Fn(ResponseFormat) -> boo
     if header.is_empty() || header == JSON {
         return Ok(ResponseFormat::DEFAULT);
     }
-    let formats = header.split(',').map(MediaType).filter_map(|media| Some((media.rank(), media.response_format()?)));
+    let formats =
+        header.split(',').map(MediaType::parse).filter_map(|media| Some((media.rank(), media.response_format()?)));
     highest_ranked(formats.filter(|(_, format)| is_offered(*format))).ok_or_else(not_acceptable)
 }
 
 /// Chooses among fixed media types, for a document that is not an API object. The first of `offered` is the default.
 pub(super) fn choose(header: &str, offered: &[&'static str]) -> Result<&'static str> {
-    let matching = |media: MediaType| match media.essence() {
+    let matching = |media: MediaType| match media.essence {
         "" | "*/*" | "application/*" => offered.first(),
         requested => offered.iter().find(|item| **item == requested),
     };
-    let candidates = header.split(',').map(MediaType).filter_map(|media| Some((media.rank(), *matching(media)?)));
+    let candidates =
+        header.split(',').map(MediaType::parse).filter_map(|media| Some((media.rank(), *matching(media)?)));
     highest_ranked(candidates).ok_or_else(|| not_acceptable_error(offered.join(", ")))
 }
 

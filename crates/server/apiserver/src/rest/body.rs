@@ -40,7 +40,7 @@ fn unsupported_media_type(accepted: &str) -> Status {
 fn parse(call: &RestRequest, bytes: &[u8], schema: Option<&Schema>) -> Result<Document> {
     let parse_error =
         |error: &dyn std::fmt::Display| Status::bad_request(format_args!("cannot parse the body: {error}"));
-    match (&*MediaType(call.header(CONTENT_TYPE)).essence().to_ascii_lowercase(), schema) {
+    match (&*MediaType::parse(call.header(CONTENT_TYPE)).essence.to_ascii_lowercase(), schema) {
         ("" | "application/json", _) => text::from_json(bytes).map(Into::into).map_err(|error| parse_error(&error)),
         ("application/yaml", _) => text::from_yaml(bytes).map(Into::into).map_err(|error| parse_error(&error)),
         (PROTOBUF, Some(schema)) => {
@@ -67,7 +67,7 @@ pub(super) async fn patch(call: &RestRequest<'_>, body: Body) -> Result<(PatchTy
         ("application/apply-patch+yaml", PatchType::Apply),
     ];
     let bytes = read(call, body).await?;
-    let content_type = MediaType(call.header(CONTENT_TYPE)).essence();
+    let content_type = MediaType::parse(call.header(CONTENT_TYPE)).essence;
     let Some((_, patch_type)) = TYPES.into_iter().find(|(name, _)| *name == content_type) else {
         return Err(unsupported_media_type(&TYPES.map(|(name, _)| name).join(", ")).with_details(Default::default()));
     };

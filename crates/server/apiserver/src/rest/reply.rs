@@ -207,7 +207,10 @@ fn encode(call: &RestRequest, json: Vec<u8>, accepted: ResponseFormat) -> Result
 /// Returns whether to pretty-print JSON. As in Kubernetes, that is the default for curl, Wget and browsers.
 fn wants_indentation(call: &RestRequest) -> bool {
     match call.query.text("pretty") {
-        "" => ["curl", "Wget", "Mozilla"].iter().any(|name| call.header(USER_AGENT).starts_with(name)),
+        "" => {
+            let user_agent = call.header(USER_AGENT);
+            ["curl", "Wget", "Mozilla"].iter().any(|name| user_agent.starts_with(name))
+        }
         given => matches!(given, "1" | "t" | "T" | "true" | "True" | "TRUE"),
     }
 }

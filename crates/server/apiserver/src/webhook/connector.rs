@@ -1,23 +1,16 @@
 //! Opens connections for hyper's pool, and puts TLS on them.
 
-use std::io;
-use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use anyhow::anyhow;
 use futures::future::BoxFuture;
-use hyper::rt::{Read, ReadBufCursor, Write};
-use hyper_util::client::legacy::connect::{Connected, Connection};
-use hyper_util::rt::TokioIo;
 use rustls::pki_types::ServerName;
 use tokio_rustls::TlsConnector;
-use tokio_rustls::client::TlsStream;
-use tokio_util::either::Either;
 
 use super::address::{HTTPS_PORT, ServiceRoute};
 use super::describe;
-use crate::dialer::{self, Backend, Dialer};
+use crate::dialer::{Backend, Dialer, Stream};
 
 /// Connects to a webhook, or to the target of its redirect.
 #[derive(Clone)]
@@ -46,7 +39,7 @@ impl Connector {
             None => error.into(),
         })?;
         if is_plain {
-            return Ok(Stream(TokioIo::new(Either::Right(stream))));
+            return Ok(Stream::new(stream));
         }
         // As in Kubernetes, a Service's name must be in the certificate wherever it redirects to.
         let tls_name = self.route.map_or_else(|| host.to_owned(), |route| route.service.host());
@@ -56,7 +49,7 @@ impl Connector {
             Some(rustls::Error::General(message)) => anyhow!("tls: {message}"),
             _ => anyhow!("tls: {error}"),
         })?;
-        Ok(Stream(TokioIo::new(Either::Left(stream))))
+        Ok(Stream::new(stream))
     }
 }
 
@@ -71,39 +64,5 @@ impl tower::Service<http::Uri> for Connector {
 
     fn call(&mut self, url: http::Uri) -> Self::Future {
         Box::pin(self.clone().connect(url))
-    }
-}
-
-/// A TLS or plain connection to a webhook, or to the target of a proxied request.
-pub(crate) struct Stream(pub(crate) TokioIo<Either<TlsStream<dialer::Connection>, dialer::Connection>>);
-
-impl Connection for Stream {
-    fn connected(&self) -> Connected {
-        Connected::new()
-    }
-}
-
-impl Read for Stream {
-    fn poll_read(mut self: Pin<&mut Self>, context: &mut Context, buffer: ReadBufCursor) -> Poll<io::Result<()>> {
-        match Pin::new(&mut self.0).poll_read(context, buffer) {
-            // Python's servers close the connection without a TLS close_notify. Ignoring that is safe, because
-            // truncated JSON still fails to parse.
-            Poll::Ready(Err(error)) if error.kind() == io::ErrorKind::UnexpectedEof => Poll::Ready(Ok(())),
-            read => read,
-        }
-    }
-}
-
-impl Write for Stream {
-    fn poll_write(mut self: Pin<&mut Self>, context: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.0).poll_write(context, bytes)
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_flush(context)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_shutdown(context)
     }
 }

@@ -12,7 +12,9 @@ use coracle_schema::text;
 use flate2::read::MultiGzDecoder;
 use http::header::{ACCEPT, ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_TYPE, LOCATION, RETRY_AFTER, USER_AGENT};
 use http::{HeaderName, Method, Response, StatusCode, Uri};
+use http_body_util::Full;
 use hyper::body::Incoming;
+use tonic::body::Body;
 
 use super::Client;
 use super::address::resolve;
@@ -71,7 +73,7 @@ async fn send(client: &Client, url: &Uri, body: Option<&Bytes>) -> anyhow::Resul
         request = request.method(Method::POST).header(CONTENT_TYPE, "application/json");
     }
     // hyper's own message names only the phase that failed, so report the underlying causes.
-    client.request(request.body(body.cloned().unwrap_or_default().into())?).await.map_err(|error| {
+    client.request(request.body(Body::new(Full::new(body.cloned().unwrap_or_default())))?).await.map_err(|error| {
         let causes = anyhow::Chain::new(error.source().unwrap_or(&error)).map(ToString::to_string);
         anyhow!(causes.collect::<Vec<_>>().join(": "))
     })
