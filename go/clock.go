@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"reflect"
+	"runtime"
 	"time"
 )
 
@@ -49,7 +50,8 @@ type Ticker interface {
 // because those interfaces return that package's own types, which this package does not import.
 //
 // An advance pauses at each timer. It cannot see when the woken goroutine is done, so it goes on once no client has made
-// a request for 250 ms, or at once when a loop calls Sleep or After again. A [Queue] needs no such wait.
+// a request for 250 ms, or at once when a loop calls Sleep again or comes back to the same call of After. A [Queue] needs
+// no such wait.
 //
 // An advance does not pause for tickers. A ticker fires once at each pause and at the end, however many ticks it missed.
 type Clock[T Timer, K Ticker] struct {
@@ -87,12 +89,14 @@ func (c *Clock[T, K]) Since(t time.Time) time.Duration {
 
 // After is like [time.After].
 func (c *Clock[T, K]) After(d time.Duration) <-chan time.Time {
-	return c.timers.start(&timer{kind: sleepTimer}, d).C()
+	site, _, _, _ := runtime.Caller(1)
+	return c.timers.start(&timer{kind: sleepTimer, site: site}, d).C()
 }
 
 // Sleep is like [time.Sleep].
 func (c *Clock[T, K]) Sleep(d time.Duration) {
-	<-c.After(d)
+	// No work can follow this call before its timer fires, so all calls count as one site.
+	<-c.timers.start(&timer{kind: sleepTimer}, d).C()
 }
 
 // NewTimer is like [time.NewTimer].

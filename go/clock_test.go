@@ -100,6 +100,36 @@ func TestASleepingLoopRunsOnceForEachPeriod(t *testing.T) {
 	wantEqual(t, turns.Load(), 6)
 }
 
+func TestALoopsTimeoutDoesNotHideTheShorterTimerThatFollowsIt(t *testing.T) {
+	t.Parallel()
+	cluster := Start(t, WithAPIOnly())
+	clock := must(NewClock[Timer, Ticker](ctx, cluster))
+	operator := clientOf(cluster.KubeconfigAs(ctx, "operator"))
+	var turns atomic.Int32
+	started, stop := make(chan struct{}), make(chan struct{})
+	defer close(stop)
+	go func() {
+		for {
+			timeout := clock.After(24 * time.Hour)
+			operator.createConfigMap(fmt.Sprint("turn-", turns.Load()))
+			next := clock.After(10 * time.Minute)
+			if turns.Load() == 0 {
+				close(started)
+			}
+			select {
+			case <-stop:
+				return
+			case <-timeout:
+			case <-next:
+				turns.Add(1)
+			}
+		}
+	}()
+	<-started
+	check(t, cluster.Advance(ctx, 65*time.Minute))
+	wantEqual(t, turns.Load(), 6)
+}
+
 func TestAnAdvanceSkipsAQueuesDelays(t *testing.T) {
 	t.Parallel()
 	cluster := Start(t, WithAPIOnly())

@@ -13,7 +13,7 @@ const (
 	// The work of a plainTimer has no visible end. client-go's delaying queue, for one, sets its next timer before the
 	// reconcile has begun.
 	plainTimer timerKind = iota
-	// The work of a sleepTimer ends when the next one is set.
+	// The work of a sleepTimer ends when the next one is set at the same call site.
 	sleepTimer
 	// A queueTimer adds an item to a Queue, which reports its own work.
 	queueTimer
@@ -37,8 +37,8 @@ type timers struct {
 	wakeUp *time.Timer
 	// sequence is that of the last update from the cluster.
 	sequence uint64
-	// Since the last jump, wokenSleepers sleepTimers have fired without a new one being set.
-	wokenSleepers int
+	// woken counts the sleepTimers that have fired since the last jump and have not been answered, by their call site.
+	woken map[uintptr]int
 	// Since the last jump, a plainTimer has fired.
 	hasUnseenWork bool
 	// unfinished counts the Queues that have work, and the queueTimers that are adding an item.
@@ -61,7 +61,7 @@ type clockStatus struct {
 }
 
 func newTimers() *timers {
-	return &timers{changed: make(chan struct{}, 1)}
+	return &timers{changed: make(chan struct{}, 1), woken: map[uintptr]int{}}
 }
 
 func (s *timers) now() time.Time {
@@ -110,7 +110,7 @@ func (s *timers) fire(t *timer, now time.Time) {
 	case plainTimer:
 		s.hasUnseenWork = true
 	case sleepTimer:
-		s.wokenSleepers++
+		s.woken[t.site]++
 	case queueTimer:
 		s.unfinished++
 	case tickerTimer:
@@ -132,6 +132,14 @@ func (s *timers) fire(t *timer, now time.Time) {
 	}()
 }
 
+// answer notes that a sleepTimer is being set at site. If one from there has fired, its loop has come round. A timer from
+// elsewhere shows nothing, because it may be a timeout for work that has yet to be done.
+func (s *timers) answer(site uintptr) {
+	if s.woken[site]--; s.woken[site] <= 0 {
+		delete(s.woken, site)
+	}
+}
+
 func (s *timers) addUnfinished(delta int) {
 	s.change(func() { s.unfinished += delta })
 }
@@ -150,7 +158,7 @@ func (s *timers) update(update clockUpdate) {
 	s.change(func() {
 		offset := time.Duration(update.OffsetMicros) * time.Microsecond
 		if offset > s.offset {
-			s.wokenSleepers = 0
+			clear(s.woken)
 			s.hasUnseenWork = false
 		}
 		s.offset = offset
@@ -164,7 +172,7 @@ func (s *timers) update(update clockUpdate) {
 func (s *timers) status() clockStatus {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	status := clockStatus{Seen: s.sequence, Busy: s.hasUnseenWork || s.wokenSleepers > 0, Working: s.unfinished > 0}
+	status := clockStatus{Seen: s.sequence, Busy: s.hasUnseenWork || len(s.woken) > 0, Working: s.unfinished > 0}
 	if len(s.alarms) > 0 {
 		// Rounded down, the advance would pause just before the timer is due.
 		next := s.alarms[0].due.Add(time.Microsecond - 1).UnixMicro()
@@ -180,6 +188,8 @@ type timer struct {
 	period  time.Duration
 	channel chan time.Time
 	call    func()
+	// site is the address of the call that set a sleepTimer.
+	site uintptr
 
 	// The lock of timers guards these fields.
 	due       time.Time
@@ -201,8 +211,8 @@ func (t *timer) Reset(d time.Duration) (wasActive bool) {
 		wasActive = t.stopLocked()
 		t.due = t.timers.nowLocked().Add(d)
 		heap.Push(t.heap(), t)
-		if t.kind == sleepTimer && t.timers.wokenSleepers > 0 {
-			t.timers.wokenSleepers--
+		if t.kind == sleepTimer {
+			t.timers.answer(t.site)
 		}
 	})
 	return wasActive

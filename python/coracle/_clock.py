@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
-from typing import Self
+from typing import NamedTuple, Self
 
 from coracle._command import failure
 from coracle._duration import Duration, to_seconds
@@ -17,22 +17,29 @@ from coracle._duration import Duration, to_seconds
 _EPOCH = datetime.fromtimestamp(0, UTC)
 
 
+class _Timer(NamedTuple):
+    deadline_micros: int
+    # The thread or the task that sleeps.
+    sleeper: object
+
+
 class Clock:
     """The cluster's time, with sleeps that `advance` ends. It may be used from any thread and any event loop.
 
     It runs with the system's clock, and jumps when the cluster's does. An advance pauses at the end of each sleep,
-    until another sleep begins or no client has made a request for 250 ms. So a loop runs once for each period that is
-    skipped, if slower work is inside `working`. Once it is closed or the cluster has stopped, the clock only runs on.
+    until the same thread or task sleeps again or no client has made a request for 250 ms. So a loop runs once for each
+    period that is skipped, if slower work is inside `working`. Once it is closed or the cluster has stopped, the clock
+    only runs on.
     """
 
     def __init__(self, command: Sequence[str]) -> None:
         """Use `Cluster.clock`. `command` runs `coracle clock follow`."""
         self._lock = threading.Lock()
         self._latest = {"sequence": 0, "time_micros": 0, "offset_micros": 0}
-        # The deadline of each sleep in microseconds, by the function that wakes it.
-        self._timers: dict[Callable[[], object], int] = {}
-        # How many sleeps have ended and not been followed by a new one. Their callers may still be working.
-        self._unanswered = 0
+        # Each sleep, by the function that wakes it.
+        self._timers: dict[Callable[[], object], _Timer] = {}
+        # The threads and tasks that were woken and have not slept again. They may still be working.
+        self._woken: set[object] = set()
         # How many callers are inside `working`.
         self._workers = 0
         pipe = subprocess.PIPE
@@ -56,7 +63,7 @@ class Clock:
     def sleep(self, duration: Duration) -> None:
         """Blocks for `duration` of the cluster's time, like `time.sleep`."""
         woken = threading.Event()
-        deadline = self._set_timer(woken.set, duration)
+        deadline = self._set_timer(threading.current_thread(), woken.set, duration)
         try:
             while not woken.wait(self._seconds_until(deadline)):
                 self._fire_due_timers()
@@ -73,7 +80,7 @@ class Clock:
             with contextlib.suppress(RuntimeError):
                 loop.call_soon_threadsafe(woken.set)
 
-        deadline = self._set_timer(wake, duration)
+        deadline = self._set_timer(asyncio.current_task(), wake, duration)
         try:
             while not woken.is_set():
                 due = loop.call_later(self._seconds_until(deadline), woken.set)
@@ -123,15 +130,15 @@ class Clock:
     def _seconds_until(self, deadline: int) -> float:
         return min(max(deadline - self._now_micros(), 0) / 1e6, threading.TIMEOUT_MAX)
 
-    def _set_timer(self, wake: Callable[[], object], duration: Duration) -> int:
+    def _set_timer(self, sleeper: object, wake: Callable[[], object], duration: Duration) -> int:
         micros = math.ceil(to_seconds(duration) * 1e6)
         with self._lock:
             deadline = self._now_micros() + micros
             if micros <= 0:
                 wake()
                 return deadline
-            self._timers[wake] = deadline
-            self._unanswered = max(self._unanswered - 1, 0)
+            self._timers[wake] = _Timer(deadline, sleeper)
+            self._woken.discard(sleeper)
             self._report()
         return deadline
 
@@ -147,10 +154,9 @@ class Clock:
 
     def _wake_sleepers(self) -> bool:
         now = self._now_micros()
-        due = [wake for wake, deadline in self._timers.items() if deadline <= now]
-        self._unanswered += len(due)
+        due = [wake for wake, timer in self._timers.items() if timer.deadline_micros <= now]
         for wake in due:
-            del self._timers[wake]
+            self._woken.add(self._timers.pop(wake).sleeper)
             wake()
         return bool(due)
 
@@ -158,19 +164,19 @@ class Clock:
         latest = json.loads(line)
         with self._lock:
             if latest["offset_micros"] > self._latest["offset_micros"]:
-                self._unanswered = 0
+                self._woken.clear()
             self._latest = latest
             self._wake_sleepers()
             self._report()
 
     def _report(self) -> None:
-        earliest = min(self._timers.values(), default=None)
+        earliest = min((timer.deadline_micros for timer in self._timers.values()), default=None)
         # A later time does not fit the protocol, and no advance reaches it.
         earliest = None if earliest is None else min(earliest, 2**63 - 1)
         report = {
             "seen": self._latest["sequence"],
             "next_micros": earliest,
-            "busy": self._unanswered > 0,
+            "busy": bool(self._woken),
             "working": self._workers > 0,
         }
         assert self._process.stdin

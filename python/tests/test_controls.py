@@ -93,6 +93,27 @@ def test_an_advance_runs_an_asyncio_loop_once_for_each_period(cluster: Cluster) 
     assert hours == list(range(1, 25))
 
 
+def test_a_timeout_in_another_task_does_not_end_the_wait_for_a_loop(cluster: Cluster) -> None:
+    clock = cluster.clock()
+    turns = []
+
+    async def reconcile_hourly() -> None:
+        while True:
+            await clock.async_sleep("1h")
+            timeout = asyncio.create_task(clock.async_sleep("100d"))
+            turns.append(await asyncio.to_thread(cluster.get, "namespace/default"))
+            timeout.cancel()
+
+    async def main() -> int:
+        controller = asyncio.create_task(reconcile_hourly())
+        await asyncio.sleep(0)
+        await asyncio.to_thread(cluster.advance, "330m")
+        controller.cancel()
+        return len(turns)
+
+    assert asyncio.run(main()) == 5
+
+
 def test_an_advance_ends_the_sleep_of_a_thread(cluster: Cluster) -> None:
     clock = cluster.clock()
     sleeper = threading.Thread(target=clock.sleep, args=["1h"], daemon=True)

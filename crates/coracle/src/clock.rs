@@ -1,7 +1,8 @@
 //! A clock for the controller under test, which follows the cluster's.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, HashMap};
 use std::fmt;
+use std::panic::Location;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -19,8 +20,9 @@ use crate::error::Result;
 /// The cluster's time, with timers that [`advance`](crate::Controls::advance) fires. Clones share one connection.
 ///
 /// It runs with the system's clock, and jumps when the cluster's does. An advance pauses at each of its timers, until
-/// another timer is set or no client has made a request for 250 ms. So a loop runs once for each period that is
-/// skipped, if slower work holds [`working`](Self::working). Once the cluster has stopped, the clock only runs on.
+/// the same call in the source sets another, or no client has made a request for 250 ms. So a loop runs once for each
+/// period that is skipped, if slower work holds [`working`](Self::working). Once the cluster has stopped, the clock
+/// only runs on.
 ///
 /// # Examples
 ///
@@ -46,14 +48,17 @@ pub struct Clock {
 
 /// A deadline, and a number that tells equal deadlines apart.
 type TimerKey = (Time, u64);
+/// The call that set a timer.
+type CallSite = &'static Location<'static>;
 
 #[derive(Default)]
 struct State {
     latest: FollowClockResponse,
-    timers: BTreeSet<TimerKey>,
+    timers: BTreeMap<TimerKey, CallSite>,
     timers_set: u64,
-    /// How many timers have fired and not been followed by a new one. Their tasks may still be working.
-    unanswered: usize,
+    /// How many timers have fired and not been followed by a new one from the same call. Their tasks may still be
+    /// working, even if they have set other timers, such as a timeout for that work.
+    unanswered: HashMap<CallSite, usize>,
     /// How many results of [`Clock::working`] exist.
     guards: usize,
 }
@@ -66,7 +71,7 @@ impl State {
 
     fn receive(&mut self, latest: FollowClockResponse) {
         if latest.offset_micros > self.latest.offset_micros {
-            self.unanswered = 0;
+            self.unanswered.clear();
         }
         self.latest = latest;
         self.fire_due_timers();
@@ -74,15 +79,23 @@ impl State {
 
     fn fire_due_timers(&mut self) {
         let pending = self.timers.split_off(&(self.now(), u64::MAX));
-        self.unanswered += std::mem::replace(&mut self.timers, pending).len();
+        for site in std::mem::replace(&mut self.timers, pending).into_values() {
+            *self.unanswered.entry(site).or_default() += 1;
+        }
+    }
+
+    fn answer(&mut self, site: CallSite) {
+        if let Some(count @ 2..) = self.unanswered.remove(site) {
+            self.unanswered.insert(site, count - 1);
+        }
     }
 
     fn report(&self) -> FollowClockRequest {
         let micros = |(deadline, _): &TimerKey| (*deadline + Duration::from_nanos(999)).0.as_microsecond();
         FollowClockRequest {
             seen: self.latest.sequence,
-            next_micros: self.timers.first().map(micros),
-            busy: self.unanswered > 0,
+            next_micros: self.timers.keys().next().map(micros),
+            busy: !self.unanswered.is_empty(),
             working: self.guards > 0,
         }
     }
@@ -100,7 +113,7 @@ impl Timer {
         loop {
             let left = {
                 let state = changes.borrow_and_update();
-                state.timers.contains(&self.key).then(|| self.key.0.since(state.now()))
+                state.timers.contains_key(&self.key).then(|| self.key.0.since(state.now()))
             };
             match left {
                 None => return,
@@ -114,7 +127,7 @@ impl Timer {
 
 impl Drop for Timer {
     fn drop(&mut self) {
-        self.clock.state.send_if_modified(|state| state.timers.remove(&self.key));
+        self.clock.state.send_if_modified(|state| state.timers.remove(&self.key).is_some());
     }
 }
 
@@ -156,11 +169,13 @@ impl Clock {
     }
 
     /// Waits for `duration` of the cluster's time. As with Tokio's `sleep`, the time counts from this call.
+    #[track_caller]
     pub fn sleep(&self, duration: Duration) -> impl Future<Output = ()> + Send + use<> {
         self.set_timer(|now| now + duration).wait()
     }
 
     /// Waits until the cluster's time is `deadline`.
+    #[track_caller]
     pub fn sleep_until(&self, deadline: SystemTime) -> impl Future<Output = ()> + Send + use<> {
         self.set_timer(|_| Time::default() + deadline.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default()).wait()
     }
@@ -174,10 +189,12 @@ impl Clock {
         WorkGuard(self.clone())
     }
 
+    #[track_caller]
     fn set_timer(&self, deadline: impl FnOnce(Time) -> Time) -> Timer {
+        let site = Location::caller();
         // The first timer that a woken task sets ends the wait for it, but the task may go on to set an earlier one. So
         // the clock reports work until the task has yielded, which is when the runtime gets to a newly spawned task.
-        let is_answer = self.state.borrow().unanswered > 0;
+        let is_answer = self.state.borrow().unanswered.contains_key(site);
         let working = is_answer.then(|| self.working());
         let mut key = TimerKey::default();
         self.state.send_modify(|state| {
@@ -185,8 +202,8 @@ impl Clock {
             state.timers_set += 1;
             key = (deadline(now), state.timers_set);
             if key.0 > now {
-                state.timers.insert(key);
-                state.unanswered = state.unanswered.saturating_sub(1);
+                state.timers.insert(key, site);
+                state.answer(site);
             }
         });
         if let (Some(working), Ok(runtime)) = (working, Handle::try_current()) {

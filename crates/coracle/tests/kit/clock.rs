@@ -39,6 +39,30 @@ async fn a_loop_runs_once_for_each_period_that_is_skipped() {
 }
 
 #[tokio::test]
+async fn a_timeout_does_not_end_the_wait_for_the_work_that_it_limits() {
+    let (cluster, _) = start().await;
+    let clock = cluster.clock().await.unwrap();
+    let (turns, mut counted) = watch::channel(0);
+    let controller = tokio::spawn(async move {
+        for turn in 1.. {
+            // This stands for a quick call to another system.
+            let work = async { coracle_api::Clock::system().sleep(Duration::from_millis(10)).await };
+            tokio::select! {
+                () = clock.sleep(5 * MINUTE) => return,
+                () = work => {}
+            }
+            let requeue = clock.sleep(10 * MINUTE);
+            turns.send_replace(turn);
+            requeue.await;
+        }
+    });
+    counted.wait_for(|turns| *turns == 1).await.unwrap();
+    cluster.advance(35 * MINUTE).await.unwrap();
+    assert_eq!(*counted.borrow(), 4);
+    controller.abort();
+}
+
+#[tokio::test]
 async fn only_the_timers_that_are_due_fire() {
     let (cluster, _) = start().await;
     cluster.advance(1000 * MINUTE).await.unwrap();
