@@ -83,10 +83,11 @@ def reconcile(widget: Object) -> None:
     elif settings and settings[0]["data"] != data:
         request("PATCH", f"{CORE}/configmaps/{settings[0]['metadata']['name']}", {"data": data})
     if "unsteady" in FLAGS and is_new:
-        with Path(os.environ["COUNTER"]).open("a") as counter:
+        # Runs are side by side. One unbuffered append gives each a number of its own.
+        with Path(os.environ["COUNTER"]).open("ab", buffering=0) as counter:
+            counter.write(b".")
             if counter.tell() % 2:
                 create(widget, "configmaps", "extra", "extra")
-            counter.write(".")
     if widget.get("status", {}).get("observedGeneration") != widget["metadata"]["generation"]:
         time.sleep(4 if "late" in FLAGS else 0)
         status = {"observedGeneration": widget["metadata"]["generation"], "at": time.time(), "day": time.ctime()}
