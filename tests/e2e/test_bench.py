@@ -45,6 +45,15 @@ def test_a_scale_run_is_reported_and_drawn(tmp_path: Path) -> None:
     assert len(ElementTree.fromstring(bench("plot", saved)).findall(".//{*}polyline")) == 7
 
 
+def test_builds_are_compared_with_the_first() -> None:
+    report = bench("builds", built("coracle"), built("coracle"), "--runs=1", "--turns=1")
+    first, second = ([cell.strip() for cell in line.split("|")[2:-1]] for line in report.splitlines()[2:])
+    assert first[1::2] == ["1", "1"]
+    for column in (0, 2):
+        baseline, cost = (float(row[column].removesuffix(" µs").replace(",", "")) for row in (first, second))
+        assert float(second[column + 1]) == pytest.approx(cost / baseline, rel=0.02)
+
+
 def growth_plan(folder: Path) -> table.Plan:
     return table.Plan(lambda: Coracle(folder, built("coracle")), runs=1, cpu_limit_seconds=60)
 

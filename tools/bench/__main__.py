@@ -19,7 +19,7 @@ from pathlib import Path
 
 from tools.launcher import RunError
 
-from . import compare, plot, scale
+from . import builds, compare, plot, scale
 from .control_planes import ControlPlane, Coracle, Kubernetes
 from .figures import Figure, Figures, record
 from .growth import table as growth
@@ -103,6 +103,12 @@ def run_growth(flags: argparse.Namespace) -> None:
     growth.check(results)
 
 
+def run_builds(flags: argparse.Namespace) -> None:
+    with reporting_steal():
+        runs = [builds.measure_run(flags.programs, flags.turns) for _ in range(flags.runs)]
+    print(builds.report(flags.programs, runs))
+
+
 def run_plot(flags: argparse.Namespace) -> None:
     print(plot.draw(json.loads(flags.results.read_bytes())), end="")
 
@@ -149,6 +155,12 @@ def parser() -> argparse.ArgumentParser:
     command.add_argument("names", nargs="*", type=growth_rows, help=f"groups or rows (default: all). {names}")
     command.add_argument("--runs", type=positive, default=1, help="clusters for each row and size (default: 1)")
     command.add_argument("--limit", type=positive, default=15, help="CPU seconds for each cluster (default: 15)")
+
+    command = commands.add_parser("builds", help="the CPU time of a request, in several builds of coracle")
+    command.set_defaults(run=run_builds)
+    command.add_argument("programs", nargs="+", type=Path, help="the builds, of which the first is the baseline")
+    command.add_argument("--runs", type=positive, default=40, help="servers of each build (default: 40)")
+    command.add_argument("--turns", type=positive, default=15, help="turns of each server (default: 15)")
 
     command = commands.add_parser("plot", help="draw a scale run as SVG")
     command.set_defaults(run=run_plot)
