@@ -10,11 +10,8 @@ import subprocess
 import tempfile
 import threading
 
-from harness import (
-    meta,
-)
+from harness import CRDS, meta
 
-CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 HOOKS = "/apis/admissionregistration.k8s.io/v1"
 NEW_KEY = "-newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -keyout key"
 TEXT, WHOLE, FLAG = {"type": "string"}, {"type": "integer"}, {"type": "boolean"}

@@ -1,8 +1,7 @@
 """Custom resources."""
 
-from harness import STRATEGIC, meta, names
+from harness import CRDS, STRATEGIC, meta, names
 
-CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 TEXT, WHOLE = {"type": "string"}, {"type": "integer"}
 
 

@@ -2,9 +2,8 @@
 
 import re
 
-from harness import meta, nothing, spec
+from harness import CRDS, meta, nothing, spec
 
-CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 TEXT = {"type": "string"}
 WHOLE = {"type": "integer"}
 RULES = "x-kubernetes-validations"

@@ -1,7 +1,6 @@
 """Definitions that change while they have objects, and what reads and writes then do."""
 
 from extensions import (
-    CRDS,
     TEXT,
     WHOLE,
     array,
@@ -19,7 +18,7 @@ from extensions import (
     widget,
     widgets_path,
 )
-from harness import JSON_PATCH, config_map, meta, name, names, spec, version
+from harness import CRDS, JSON_PATCH, config_map, meta, name, names, spec, version
 
 
 def _code(case, label, send):

@@ -2,8 +2,8 @@
 
 import re
 
-from extensions import CRDS, HOOKS, TEXT, WHOLE, array, crd_path, crd_version, definition, struct
-from harness import meta
+from extensions import HOOKS, TEXT, WHOLE, array, crd_path, crd_version, definition, struct
+from harness import CRDS, meta
 
 POLICIES = f"{HOOKS}/validatingadmissionpolicies"
 

@@ -1,8 +1,6 @@
 """Text that Go's libraries and Rust's read differently: patterns, CEL, formats, quantities, times and negotiation."""
 
-from harness import config_map, meta, pod
-
-CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+from harness import CRDS, config_map, meta, pod
 
 
 def _schema(case, label, schema):

@@ -6,7 +6,6 @@ import subprocess
 import tempfile
 
 from extensions import (
-    CRDS,
     FLAG,
     NEW_KEY,
     TEXT,
@@ -28,6 +27,7 @@ from extensions import (
     widgets_path,
 )
 from harness import (
+    CRDS,
     JSON_PATCH,
     STRATEGIC,
     TABLE,
@@ -178,6 +178,7 @@ def placeholder_conversion_bundle(case):
         case.get(crd_path(case), pick=conditions)
         case.get(widgets_path(case), pick=names)
         case.must_patch(crd_path(case), {"spec": {"conversion": hook()}})
+        case.wait_for_caches()
         case.wait(
             lambda: case.read(widgets_path(case)) and conditions(case.read(crd_path(case))),
             "served once the bundle is real",
