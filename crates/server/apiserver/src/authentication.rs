@@ -80,7 +80,7 @@ fn impersonated_user(headers: &HeaderMap) -> Option<User> {
 
 /// Returns the bearer token in the `Authorization` header.
 fn bearer_token(headers: &HeaderMap) -> Option<&str> {
-    let mut words = headers.get(AUTHORIZATION)?.to_str().ok()?.trim().split(' ');
+    let mut words = str::from_utf8(headers.get(AUTHORIZATION)?.as_bytes()).ok()?.trim().split(' ');
     words.next().filter(|scheme| scheme.eq_ignore_ascii_case("bearer"))?;
     words.next().filter(|token| !token.is_empty())
 }
