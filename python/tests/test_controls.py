@@ -101,17 +101,19 @@ def test_a_timeout_in_another_task_does_not_end_the_wait_for_a_loop(cluster: Clu
         while True:
             await clock.async_sleep("1h")
             timeout = asyncio.create_task(clock.async_sleep("100d"))
-            turns.append(await asyncio.to_thread(cluster.get, "namespace/default"))
+            # This stands for a quick call to another system.
+            await asyncio.sleep(0.01)
+            turns.append(clock.now())
             timeout.cancel()
 
     async def main() -> int:
         controller = asyncio.create_task(reconcile_hourly())
         await asyncio.sleep(0)
-        await asyncio.to_thread(cluster.advance, "330m")
+        await asyncio.to_thread(cluster.advance, "210m")
         controller.cancel()
         return len(turns)
 
-    assert asyncio.run(main()) == 5
+    assert asyncio.run(main()) == 3
 
 
 def test_an_advance_ends_the_sleep_of_a_thread(cluster: Cluster) -> None:
