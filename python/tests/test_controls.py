@@ -1,5 +1,6 @@
 import asyncio
 import threading
+from collections.abc import Coroutine
 from datetime import timedelta
 from pathlib import Path
 
@@ -73,6 +74,14 @@ def test_a_service_account_has_only_its_own_roles(cluster: Cluster) -> None:
     assert entry.code == 403 and "cannot list" in entry.message and before <= entry.time <= cluster.now()
 
 
+async def advance_while_running(cluster: Cluster, duration: str, loop: Coroutine[None, None, None]) -> None:
+    """Advances once `loop` has begun its first sleep, and cancels it as soon as the advance returns."""
+    controller = asyncio.create_task(loop)
+    await asyncio.sleep(0)
+    await asyncio.to_thread(cluster.advance, duration)
+    controller.cancel()
+
+
 def test_an_advance_runs_an_asyncio_loop_once_for_each_period(cluster: Cluster) -> None:
     clock = cluster.clock()
     start = clock.now()
@@ -83,13 +92,7 @@ def test_an_advance_runs_an_asyncio_loop_once_for_each_period(cluster: Cluster) 
             await clock.async_sleep("1h")
             hours.append(round((clock.now() - start) / timedelta(hours=1)))
 
-    async def main() -> None:
-        controller = asyncio.create_task(reconcile_hourly())
-        await asyncio.sleep(0)
-        await asyncio.to_thread(cluster.advance, "1d")
-        controller.cancel()
-
-    asyncio.run(main())
+    asyncio.run(advance_while_running(cluster, "1d", reconcile_hourly()))
     assert hours == list(range(1, 25))
 
 
@@ -106,14 +109,8 @@ def test_a_timeout_in_another_task_does_not_end_the_wait_for_a_loop(cluster: Clu
             turns.append(clock.now())
             timeout.cancel()
 
-    async def main() -> int:
-        controller = asyncio.create_task(reconcile_hourly())
-        await asyncio.sleep(0)
-        await asyncio.to_thread(cluster.advance, "210m")
-        controller.cancel()
-        return len(turns)
-
-    assert asyncio.run(main()) == 3
+    asyncio.run(advance_while_running(cluster, "210m", reconcile_hourly()))
+    assert len(turns) == 3
 
 
 def test_an_advance_ends_the_sleep_of_a_thread(cluster: Cluster) -> None:
@@ -139,11 +136,5 @@ def test_an_advance_waits_for_slow_work_that_makes_no_request(cluster: Cluster) 
                 await asyncio.sleep(0.4)
                 turns.append(clock.now())
 
-    async def main() -> int:
-        controller = asyncio.create_task(reconcile_hourly())
-        await asyncio.sleep(0)
-        await asyncio.to_thread(cluster.advance, "150m")
-        controller.cancel()
-        return len(turns)
-
-    assert asyncio.run(main()) == 2
+    asyncio.run(advance_while_running(cluster, "150m", reconcile_hourly()))
+    assert len(turns) == 2

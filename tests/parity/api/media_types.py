@@ -3,10 +3,9 @@
 import base64
 import json
 
-from harness import MERGE, config_map, meta, version, workload
+from harness import CRDS, MERGE, config_map, meta, version, workload
 
 PROTOBUF = "application/vnd.kubernetes.protobuf"
-DEFINITIONS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 
 
 def _as(kind, version="v1", media_type="application/json"):
@@ -80,7 +79,7 @@ def _widgets(case):
     }
     names = {"kind": "Widget", "plural": "widgets"}
     case.must_create(
-        DEFINITIONS,
+        CRDS,
         meta(f"widgets.{group}")
         | {"spec": {"group": group, "scope": "Namespaced", "names": names, "versions": [served]}},
     )

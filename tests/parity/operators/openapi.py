@@ -1,6 +1,6 @@
 """What the OpenAPI documents say of a custom kind. Descriptions that Kubernetes wrote are left out."""
 
-from harness import meta
+from harness import CRDS, meta
 
 TEXT, WHOLE = {"type": "string"}, {"type": "integer"}
 OPEN = {"x-kubernetes-preserve-unknown-fields": True}
@@ -17,9 +17,7 @@ def _define(case, kind, schema, scope="Namespaced", **version):
     plural = f"{kind.lower()}s"
     served = {"name": "v1", "served": True, "storage": True, "schema": {"openAPIV3Schema": schema}} | version
     spec = {"group": group, "scope": scope, "names": {"kind": kind, "plural": plural}, "versions": [served]}
-    case.must_create(
-        "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", meta(f"{plural}.{group}") | {"spec": spec}
-    )
+    case.must_create(CRDS, meta(f"{plural}.{group}") | {"spec": spec})
 
 
 def _bare(value):

@@ -17,7 +17,7 @@ use crate::protocol::websocket_protocols;
 
 /// A browser cannot set headers on a WebSocket, so it offers its token as a subprotocol that begins with this.
 pub(crate) const TOKEN_PROTOCOL: &str = "base64url.bearer.authorization.k8s.io.";
-const IMPERSONATE_PREFIX: &str = "impersonate-";
+pub(crate) const IMPERSONATE_PREFIX: &str = "impersonate-";
 
 /// Returns the user of the first valid credential. A request without credentials is anonymous, and a request with only
 /// invalid ones gets 401.

@@ -17,7 +17,7 @@ use tokio_rustls::TlsConnector;
 use tokio_util::sync::CancellationToken;
 use tonic::body::Body;
 
-use crate::authentication::TOKEN_PROTOCOL;
+use crate::authentication::{IMPERSONATE_PREFIX, TOKEN_PROTOCOL};
 use crate::dialer::{Connection, Stream};
 use crate::protocol::websocket_protocols;
 use crate::task;
@@ -68,7 +68,7 @@ pub(crate) fn outgoing_request(head: &Parts, body: Body, host: &str, path: &str)
     headers.clone_from(&head.headers);
     remove_hop_by_hop(headers);
     headers.remove(AUTHORIZATION);
-    remove_headers(headers, "impersonate-");
+    remove_headers(headers, IMPERSONATE_PREFIX);
     remove_headers(headers, "coracle-");
     let protocols: Vec<_> = websocket_protocols(&head.headers).filter(|it| !it.starts_with(TOKEN_PROTOCOL)).collect();
     headers.remove(SEC_WEBSOCKET_PROTOCOL);
